@@ -29,12 +29,15 @@ Outcome = tuple[float, dict[str, float]] | str
 def choose_compiler(compiler: str, scratch: str, configurations: int = 0) -> None:
     for owner in ("TRITON", "TILEKIT", "TORCHINDUCTOR"):
         os.environ[f"{owner}_CACHE_DIR"] = str(Path(scratch, compiler, owner))
-    # Choices made while the card is shared must not be kept.
-    os.environ.update(FLA_CACHE_RESULTS="0", TORCHINDUCTOR_AUTOTUNE_LOCAL_CACHE="0", TORCHINDUCTOR_COMPILE_THREADS="1")
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     if compiler == "tilekit":
         import tilekit as tk
 
         tk.compat.install()
+    from torch._inductor import config
+
+    # Choices made while the card is shared must not be kept.
+    os.environ["FLA_CACHE_RESULTS"], config.autotune_local_cache = "0", False
     if configurations:
         from triton.runtime.autotuner import Autotuner
 
