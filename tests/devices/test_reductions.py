@@ -52,6 +52,25 @@ def test_reducing_every_axis():
 
 
 @tk.jit
+def integer_totals(x):
+    unsigned = x.to(tl.uint32)
+    bitwise = tl.reduce_or(x, 1), tl.xor_sum(x, 1), tl.reduce(x, 1, both)
+    return tl.sum(x, 1), tl.min(x, 1), tl.max(x, 1), tl.min(unsigned, 1), tl.max(unsigned, 1), *bitwise
+
+
+@tk.jit
+def both(a, b):
+    return a & b
+
+
+def test_integer_reductions_over_whole_warps():
+    x = small_ints(0, (4, 256), np.int32, 1 << 20) & ~0x500 | 0x21
+    unsigned = x.view(np.uint32)
+    bitwise = [function.reduce(x, 1) for function in (np.bitwise_or, np.bitwise_xor, np.bitwise_and)]
+    check(integer_totals, [x], [x.sum(1), x.min(1), x.max(1), unsigned.min(1), unsigned.max(1), *bitwise])
+
+
+@tk.jit
 def merge_moments(mean_a, spread_a, count_a, mean_b, spread_b, count_b):
     count, gap = count_a + count_b, mean_b - mean_a
     return mean_a + gap * count_b / count, spread_a + spread_b + gap * gap * count_a * count_b / count, count
@@ -105,7 +124,9 @@ def recurrence(x, axis):
     return np.moveaxis(states, 0, axis)
 
 
-@pytest.mark.parametrize("shape, warps", [*TILES, ((512,), 8), ((1024,), 16), ((4096,), 16), ((2, 512), 16)])
+@pytest.mark.parametrize(
+    "shape, warps", [*TILES, ((512,), 8), ((1024,), 16), ((4096,), 16), ((2, 512), 16), ((128, 16), 8)]
+)
 def test_scans(shape, warps):
     x = small_ints(0, shape, np.int32, 50)
     want = [r for a in range(x.ndim) for r in (x.cumsum(a), recurrence(x, a), np.flip(recurrence(np.flip(x), a)))]
@@ -121,6 +142,16 @@ def running(x):
 def test_scans_of_each_type(dtype):
     x = np.where(small_ints(0, (8, 64), np.int32) > 0, 1, -1).astype(dtype)
     check(running, [x], [x.cumsum(0), x[:, ::-1].cumsum(1)[:, ::-1], x.cumprod(1)])
+
+
+@tk.jit
+def bits_of_running_sums(x):
+    return tl.cumsum(x, 0).to(tl.int32, bitcast=True), tl.cumsum(x, 0, reverse=True).to(tl.int32, bitcast=True)
+
+
+def test_a_running_sum_keeps_negative_zero():
+    x = np.full(512, -0.0, np.float32)
+    check(bits_of_running_sums, [x], [x.view(np.int32)] * 2)
 
 
 @tk.jit

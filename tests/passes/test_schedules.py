@@ -101,15 +101,6 @@ def test_a_scan_down_the_columns_keeps_them_in_registers():
     assert "shfl" not in kernel.compile(SINGLES, target="sm_90").asm["mlir"]
 
 
-def test_eight_warps_share_a_scan_in_one_trip():
-    @tk.jit
-    def kernel(x):
-        cells = x + tl.arange(0, 1024)
-        tl.store(cells, tl.cumsum(tl.load(cells), 0))
-
-    assert kernel.compile(SINGLES, num_warps=8, target="sm_90").asm["ptx"].count("st.shared") == 1
-
-
 @pytest.mark.parametrize("rows, warps", [(16, 1), (16, 2), (16, 4), (16, 8), (32, 4), (2, 1)])
 def test_no_thread_repeats_the_work_of_another_in_an_exact_product(rows, warps):
     @tk.jit

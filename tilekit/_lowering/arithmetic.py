@@ -7,16 +7,30 @@ from collections.abc import Callable, Sequence
 import ml_dtypes
 import numpy as np
 
-from tilekit._ir import Op
+from tilekit._ir import Op, Value
 from tilekit._ir.types import F8E5M2, SCALAR_TYPES, PointerType, ScalarType
+from tilekit._layouts import log2
 from tilekit._lowering.emitter import Emitter, Reg
 from tilekit._lowering.state import Lowering, Tile, register_type, rule
+from tilekit._passes.scratch import axis_bits
+
+
+def _repeating_bits(state: Lowering, value: Value) -> int:
+    """The bits of a register's number that are known to make no difference to what it holds."""
+    layout = state.distribution(value)
+    if not layout.register:
+        return 0
+    runs = enumerate(state.info[value].constancy)
+    within = sum(bit for axis, run in runs for bit in axis_bits(layout.shape, axis)[: log2(run)])
+    return sum(1 << position for position, basis in enumerate(layout.register) if not basis & ~within)
 
 
 def _map(state: Lowering, op: Op, compute: Callable[..., Reg]) -> list[Tile]:
     count = 1 << len(state.distribution(op.result).register)
     columns = [tile * (count // len(tile)) for tile in (state[value] for value in op.operands)]
     rows = list(zip(*columns)) if columns else [()] * count
+    if repeating := _repeating_bits(state, op.result):
+        rows = [rows[number & ~repeating] for number in range(count)]
     results = {row: compute(*row) for row in dict.fromkeys(rows)}
     return [[results[row] for row in rows]]
 
@@ -191,7 +205,7 @@ def _between_floats(state: Lowering, op: Op) -> list[Tile]:
 
     def resize(value: Reg, type_: str) -> Reg:
         if value.type == type_ or value.bits < SCALAR_TYPES[type_].bits:
-            return emit.cast("fpext", value, type_)
+            return state.machine.widen(value, type_)
         wide = emit.cast("fpext", value, "f32") if value.bits == 16 else value
         return state.machine.narrow_toward_zero(wide, type_) if toward_zero else emit.cast("fptrunc", wide, type_)
 

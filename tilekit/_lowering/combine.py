@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from tilekit._ir import Op
 from tilekit._layouts import Distribution, log2
@@ -13,13 +14,22 @@ from tilekit._lowering.convert import exchange
 from tilekit._lowering.emitter import Reg
 from tilekit._lowering.state import Lowering, Tile, register_type, rule
 from tilekit._passes.movement import combinations, units
-from tilekit._passes.scratch import across_warps, axis_bits, sibling_warps, warp_runs
+from tilekit._passes.scratch import across_warps, axis_bits, warp_runs
 
 # One register of each operand, and a thread's rows by the part of their element's index that registers give.
 Row = Sequence[Reg]
 Rows = dict[int, Row]
 
 _COMMUTATIVE = tuple(f"arith.{stem}" for stem in ("add", "mul", "and", "or", "xor", "min", "max"))
+_IDENTITIES = {"addf": -0.0, "mulf": 1.0, "addi": 0, "muli": 1, "andi": -1, "ori": 0, "xori": 0}
+
+
+def _commutative_op(op: Op) -> str:
+    """The name of the op that combines two elements, if it is just one and their order does not matter."""
+    first, *others = op.regions[0].ops
+    alone = len(others) == 1 and list(others[0].operands) == list(first.results)
+    swaps = first.name.startswith(_COMMUTATIVE) and set(first.operands) == set(first.block.arguments)
+    return first.name if alone and swaps else ""
 
 
 def _rows(layout: Distribution, tiles: Sequence[Tile]) -> Rows:
@@ -42,16 +52,14 @@ def _has_bit(state: Lowering, thread_bit: int) -> Reg:
     return state.emit.compare("ne", state.emit.binary("and", state.team.thread, 1 << thread_bit), 0)
 
 
-def _lane_pair(state: Lowering, row: Row, lane_bit: int) -> tuple[Row, Row]:
-    """The rows of the two lanes that differ in this bit, the lower lane's first."""
-    other, is_upper = [state.shuffle(reg, 1 << lane_bit) for reg in row], _has_bit(state, lane_bit)
-    return _choose(state, is_upper, other, row), _choose(state, is_upper, row, other)
-
-
 def _reduce_in_warps(state: Lowering, op: Op, layout: Distribution, rows: Rows, bits: Sequence[int]) -> Rows:
     """Only the first of the lanes that share a result combines its parts in their order."""
     for bit in (bit for bit in bits if bit in layout.register):
         rows = {at: _combine(state, op, row, rows[at | bit]) for at, row in rows.items() if not at & bit}
+    if set(layout.lane) <= set(bits) and (name := _commutative_op(op)):
+        whole: Rows = {at: [total] for at, row in rows.items() if (total := state.machine.reduce_lanes(name, row[0]))}
+        if whole:
+            return whole
     for lane_bit in (layout.lane.index(bit) for bit in bits if bit in layout.lane):
         rows = {
             at: _combine(state, op, row, [state.shuffle(reg, 1 << lane_bit) for reg in row]) for at, row in rows.items()
@@ -60,12 +68,8 @@ def _reduce_in_warps(state: Lowering, op: Op, layout: Distribution, rows: Rows, 
 
 
 def _from_first_lanes(state: Lowering, op: Op, layout: Distribution, rows: Rows, bits: Sequence[int]) -> Rows:
-    first, *others = op.regions[0].ops
-    commutes = (
-        len(others) == 1 and first.name.startswith(_COMMUTATIVE) and set(first.operands) == set(first.block.arguments)
-    )
     kept = sum(1 << position for position, basis in enumerate(layout.lane) if basis not in bits)
-    if commutes or kept == state.target.warp_size - 1:
+    if _commutative_op(op) or kept == state.target.warp_size - 1:
         return rows
     lane = state.emit.binary("and", state.team.thread, kept)
     return {at: [state.shuffle(reg, lane) for reg in row] for at, row in rows.items()}
@@ -89,49 +93,88 @@ def _reduce(state: Lowering, op: Op) -> list[Tile]:
     return _tiles(rows, [index // stride * stride * extent + index % stride for index in kept])
 
 
+class _Level(NamedTuple):
+    """One bit of a scan's axis, which parts each block of elements into two."""
+
+    bit: int
+    earlier: Rows  # the total of the part that comes first; only the later part's threads need it
+    thread_bit: int | None  # the one that tells the parts apart, unless a thread holds both
+    source_lane: Reg | None  # the lane that works out this warp's prefix, where its lanes stand for several warps
+
+
+def _block_totals(state: Lowering, op: Op, totals: Rows) -> tuple[list[_Level], Rows]:
+    """Total ever larger blocks, one bit of the coordinate at a time."""
+    layout, reverse, commutes = state.distribution(op.operands[0]), op.attrs["reverse"], _commutative_op(op)
+    bits, threads = axis_bits(layout.shape, op.attrs["axis"]), layout.lane + layout.warp
+    levels, runs, lanes = [], warp_runs(op, layout, bits), layout.lane
+    for bit in bits:
+        run, source_lane = next((run for run in runs if bit in run), []), None
+        if run[:1] == [bit]:
+            own, shared = across_warps(op, layout, bits, run)
+            if run is not runs[0]:
+                state.barrier()
+            totals = _rows(shared, exchange(state, op, _tiles(totals, combinations(own.register)), own, shared))
+            lanes = shared.lane
+            if set(run) & set(lanes):
+                source_lane = state.linear([1 << lanes.index(b) if b and b in lanes else 0 for b in threads])
+        holders = lanes + layout.warp if run else threads
+        if bit in holders[: state.lane_bits]:
+            is_later = _is_later(state, op, holders.index(bit))
+            earlier: Rows = {
+                at: [state.shuffle(reg, 1 << holders.index(bit)) for reg in row] for at, row in totals.items()
+            }
+            pairs = {at: (earlier[at], row) for at, row in totals.items()}
+            if not commutes:
+                pairs = {
+                    at: (_choose(state, is_later, a, b), _choose(state, is_later, b, a)) for at, (a, b) in pairs.items()
+                }
+        else:
+            pairs = {
+                at: (totals[at | bit * reverse], totals[at | bit * (not reverse)]) for at in totals if not at & bit
+            }
+            earlier = {at: pair[0] for at, pair in pairs.items()}
+        # Of all the sibling warps' blocks in its registers, a thread keeps the one that it lies in.
+        for above in (above for above in run if above > bit and above not in lanes):
+            is_upper = _has_bit(state, threads.index(above))
+            earlier = {
+                at: _choose(state, is_upper, earlier[at | above], row) for at, row in earlier.items() if not at & above
+            }
+        levels.append(_Level(bit, earlier, holders.index(bit) if bit in holders else None, source_lane))
+        totals = {at: _combine(state, op, *pair) for at, pair in pairs.items()}
+    return levels, totals
+
+
+def _is_later(state: Lowering, op: Op, thread_bit: int) -> Reg:
+    return state.emit.binary("xor", _has_bit(state, thread_bit), int(op.attrs["reverse"]))
+
+
 @rule("tt.scan")
 def _scan(state: Lowering, op: Op) -> list[Tile]:
-    """Total ever larger blocks, one bit of the coordinate at a time; then hand each block what precedes it."""
+    """From the largest blocks down to single elements, hand each what precedes it, if anything does."""
     emit, layout, reverse = state.emit, state.distribution(op.operands[0]), op.attrs["reverse"]
-    bits, threads = axis_bits(layout.shape, op.attrs["axis"]), layout.lane + layout.warp
-    values = totals = _rows(layout, [state[value] for value in op.operands])
-    earlier: list[Rows] = []
-    runs = warp_runs(op, layout, bits)
-    for bit in bits:
-        run = next((run for run in runs if bit in run), [])
-        if bit in layout.lane:
-            pairs = {at: _lane_pair(state, row, layout.lane.index(bit)) for at, row in totals.items()}
-        else:
-            if run[:1] == [bit]:
-                own, shared = sibling_warps(layout, bits, run)
-                if run is not runs[0]:
-                    state.barrier()
-                totals = _rows(shared, exchange(state, op, _tiles(totals, combinations(own.register)), own, shared))
-            pairs = {at: (row, totals[at | bit]) for at, row in totals.items() if not at & bit}
-        halves = {at: pair[reverse] for at, pair in pairs.items()}
-        # Of all the siblings' blocks, keep the one that this warp lies in.
-        for above in (above for above in run if above > bit):
-            is_upper = _has_bit(state, threads.index(above))
-            halves = {
-                at: _choose(state, is_upper, halves[at | above], row) for at, row in halves.items() if not at & above
-            }
-        earlier.append(halves)
-        totals = {at: _combine(state, op, pair[reverse], pair[not reverse]) for at, pair in pairs.items()}
+    values = _rows(layout, [state[value] for value in op.operands])
+    levels, totals = _block_totals(state, op, values)
 
     def extended(prefix: tuple[Reg, Row], row: Row) -> Row:
         exists, before = prefix
         return row if exists.constant == 0 else _choose(state, exists, _combine(state, op, before, row), row)
 
-    always = emit.constant(1, "i1")
-    prefixes = {at: (emit.constant(0, "i1"), row) for at, row in totals.items()}
-    for bit, halves in zip(reversed(bits), reversed(earlier)):
+    always, identity = emit.constant(1, "i1"), _IDENTITIES.get(_commutative_op(op).removeprefix("arith."))
+    prefixes = {
+        at: (emit.constant(0, "i1"), row) if identity is None else (always, [emit.constant(identity, row[0].type)])
+        for at, row in totals.items()
+    }
+    for bit, earlier, thread_bit, source_lane in reversed(levels):
         for at, prefix in list(prefixes.items()):
-            longer = extended(prefix, halves[at])
-            if bit in layout.register:
+            longer = extended(prefix, earlier[at])
+            if thread_bit is None:
                 prefixes[at | bit * reverse], prefixes[at | bit * (not reverse)] = prefix, (always, longer)
-            else:
-                is_later = emit.binary("xor", _has_bit(state, threads.index(bit)), int(reverse))
-                prefixes[at] = emit.select(is_later, always, prefix[0]), _choose(state, is_later, longer, prefix[1])
+                continue
+            is_later = _is_later(state, op, thread_bit)
+            regs = _choose(state, is_later, [always, *longer], [prefix[0], *prefix[1]])
+            if source_lane:
+                regs = [reg if reg is always else state.shuffle(reg, source_lane) for reg in regs]
+            prefixes[at] = regs[0], regs[1:]
     return _tiles({at: extended(prefixes[at], row) for at, row in values.items()}, combinations(layout.register))
 
 

@@ -68,6 +68,10 @@ class Machine(ABC):
     def shuffle(self, word: Reg, lane: Reg | int) -> Reg:
         """The i32 of another lane: the one in a register, or this lane's number XOR a constant."""
 
+    def reduce_lanes(self, name: str, value: Reg) -> Reg | None:
+        """All lanes' values combined by the IR op `name`; None where the chip has no instruction for it."""
+        return None
+
     @abstractmethod
     def barrier(self, number: int, threads: int) -> None: ...
 
@@ -80,6 +84,9 @@ class Machine(ABC):
 
     @abstractmethod
     def library_call(self, symbol: str, operands: Sequence[Reg], type_: str) -> Reg: ...
+
+    def widen(self, value: Reg, type_: str) -> Reg:
+        return self.emit.cast("fpext", value, type_)
 
     @abstractmethod
     def narrow_toward_zero(self, value: Reg, type_: str) -> Reg: ...

@@ -31,6 +31,7 @@ _MLIR_PASSES = (
 )
 _ENTRY = re.compile(r"^\.visible \.entry [^)]*\)", re.M)
 _FUSABLE = re.compile(r"^(  %\w+ = f(?:add|sub|mul)) ", re.M)
+_UNROLL_COUNT = re.compile(r'("llvm.loop.unroll.count", i32 )\d+')
 _LIBDEVICE_FUNCTIONS = re.compile(r"^declare .*@(__nv_\w+)\(", re.M)
 
 _SMALLEST_KERNEL = """llvm.func @warm(%p: !llvm.ptr<1>, %v: f32) attributes {nvvm.kernel} {
@@ -141,6 +142,8 @@ def _libdevice_part(names: frozenset[str], chip: str) -> bytes:
     manager = llvm.create_new_module_pass_manager()
     manager.add_global_dead_code_eliminate_pass()
     manager.run(library, builder)
+    # Unrolled, the loop that sin and cos keep for huge arguments would set the whole kernel's register count.
+    library = llvm.parse_assembly(_UNROLL_COUNT.sub(r"\g<1>1", str(library)), llvm.create_context())
     builder = _pass_builder(chip)
     builder.getModulePassManager().run(library, builder)
     return bytes(library.as_bitcode())

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
+from tilekit._analysis.occupancy import occupancy
 from tilekit._errors import OutOfResources
 from tilekit._ir import Function, Op
 from tilekit._ir.types import BufferType
@@ -11,10 +14,11 @@ from tilekit._passes.scratch import alignment_of, buffer_bytes, round_up, scratc
 from tilekit._passes.warp_roles import share_registers
 
 _SCRATCH_ALIGNMENT = 128  # exchanges are planned from the first bank
+_SMALL_SCRATCH = 512  # bytes
 
 
-def plan_shared(function: Function, context: Context) -> dict[Op, tuple[int, int]]:
-    """The offset and size of each op's memory."""
+def plan_shared(function: Function, context: Context, apart: Collection[Op] = ()) -> dict[Op, tuple[int, int]]:
+    """The offset and size of each op's memory. No two of the ops in `apart` share any."""
     needs: dict[Op, tuple[int, int]] = {}
     for op in function.body.walk():
         if op.name == "ttg.local_alloc" and isinstance(op.result.type, BufferType):
@@ -29,7 +33,7 @@ def plan_shared(function: Function, context: Context) -> dict[Op, tuple[int, int
     def coexist(a: Op, b: Op) -> bool:
         first, second = roles[a], roles[b]
         at_once = first is not None and second is not None and first[0] is second[0] and first != second
-        return at_once or (spans[a][0] <= spans[b][1] and spans[b][0] <= spans[a][1])
+        return at_once or (a in apart and b in apart) or (spans[a][0] <= spans[b][1] and spans[b][0] <= spans[a][1])
 
     placed: dict[Op, tuple[int, int]] = {}
     for op in sorted(needs, key=lambda op: (-needs[op][1], -needs[op][0])):
@@ -45,8 +49,19 @@ def total_bytes(placed: dict[Op, tuple[int, int]]) -> int:
     return max(map(sum, placed.values()), default=0)
 
 
+def _with_fewest_barriers(function: Function, context: Context) -> dict[Op, tuple[int, int]]:
+    """Reusing bytes takes a barrier. Small reductions and scans each get their own, unless fewer blocks would fit."""
+    packed, target = plan_shared(function, context), context.target
+    small = {op for op, (_, size) in packed.items() if op.name in ("tt.reduce", "tt.scan") and size <= _SMALL_SCRATCH}
+    if len(small) < 2:
+        return packed
+    spread, threads = plan_shared(function, context, small), context.options.num_warps * target.warp_size
+    before, after = (occupancy(target, threads, 1, total_bytes(placed)).blocks for placed in (packed, spread))
+    return spread if after >= max(before, 1) else packed
+
+
 def allocate_shared(function: Function, context: Context) -> None:
-    placed, target = plan_shared(function, context), context.target
+    placed, target = _with_fewest_barriers(function, context), context.target
     for op, (offset, size) in placed.items():
         op.attrs.update({"allocation.offset": offset, "allocation.size": size})
     function.attrs["ttg.shared"] = total = total_bytes(placed)

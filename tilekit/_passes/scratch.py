@@ -58,47 +58,48 @@ def buffer_bytes(type_: BufferType) -> int:
     return math.prod(shape[:-rank]) * round_up(count * type_.element.bytes, alignment_of(type_))
 
 
-def _combines_cheaply(op: Op) -> bool:
-    return len(op.regions[0].ops) <= _CHEAP_COMBINATION
+def _vector_bits(op: Op) -> int:
+    """The log of how many partial results a thread combines by itself."""
+    return 3 if len(op.regions[0].ops) <= _CHEAP_COMBINATION else 1
 
 
-def across_warps(op: Op, layout: Distribution, bits: Sequence[int]) -> tuple[Distribution, Distribution]:
-    """For a reduction over the element `bits`: the warps' partial results, and a layout that gives each warp all."""
-    register = tuple(basis for basis in layout.register if basis not in bits)
-    lane, warp = (tuple(0 if basis in bits else basis for basis in bases) for bases in (layout.lane, layout.warp))
-    partials = [basis for basis in layout.warp if basis in bits]
+def across_warps(
+    op: Op, layout: Distribution, bits: Sequence[int], run: Sequence[int] = ()
+) -> tuple[Distribution, Distribution]:
+    """Once the element `bits` are combined within warps: each warp's partial results, and a layout that gives it all.
+
+    A scan names a `run` of the bits that warps hold, and has so far combined only those ahead of it.
+    """
+    done = bits[: bits.index(run[0])] if run else bits
+    partials = run or [basis for basis in layout.warp if basis in bits]
+    register = tuple(basis for basis in layout.register if basis not in done)
+    lane = tuple(0 if basis in done else basis for basis in layout.lane)
+    own = tuple(0 if basis in done and basis not in partials else basis for basis in layout.warp)
     # A few partial results are read as one vector, if combining them is cheap. The others are spread over idle lanes.
-    vector_bits = 3 if _combines_cheaply(op) else 1
-    spread = partials[max(vector_bits - len(register), 0) :]
+    spread = list(partials[max(_vector_bits(op) - len(register), bool(run)) :])
     lanes = tuple(spread.pop() if spread and not basis else basis for basis in lane)
     gathered = tuple(basis for basis in partials if basis not in lanes)
-    shape = layout.shape
-    return Distribution(shape, register, lane, layout.warp), Distribution(shape, gathered + register, lanes, warp)
+    warp = tuple(0 if basis in partials else basis for basis in own)
+    return Distribution(layout.shape, register, lane, own), Distribution(layout.shape, gathered + register, lanes, warp)
 
 
 def warp_runs(op: Op, layout: Distribution, bits: Sequence[int]) -> list[list[int]]:
     """For a scan over the element `bits`: those that warps hold, grouped by the trip that shares their totals."""
-    # A longer run saves barriers, but each thread then combines all of its totals.
-    room = 3 if _combines_cheaply(op) else 2
     runs: list[list[int]] = []
+    room = 0
     for position, bit in enumerate(bits):
         if bit not in layout.warp:
             continue
-        register_bits = sum(basis not in bits[:position] for basis in layout.register)
-        if runs and runs[-1][-1] == bits[position - 1] and register_bits + len(runs[-1]) < room:
+        if runs and runs[-1][-1] == bits[position - 1] and len(runs[-1]) < room:
             runs[-1].append(bit)
         else:
             runs.append([bit])
+            # A longer run saves barriers, but what idle lanes cannot take, each thread must combine.
+            register_bits = sum(basis not in bits[:position] for basis in layout.register)
+            room = max(_vector_bits(op) - register_bits, 1) + sum(
+                basis in (0, *bits[:position]) for basis in layout.lane
+            )
     return runs
-
-
-def sibling_warps(layout: Distribution, bits: Sequence[int], run: Sequence[int]) -> tuple[Distribution, Distribution]:
-    """For a scan that has totalled the element `bits` ahead of the `run`: a warp's totals, and all its siblings'."""
-    done = bits[: bits.index(run[0])]
-    register = tuple(basis for basis in layout.register if basis not in done)
-    lane, warp = (tuple(0 if basis in done else basis for basis in bases) for bases in (layout.lane, layout.warp))
-    shared = Distribution(layout.shape, (*run, *register), lane, tuple(0 if basis in run else basis for basis in warp))
-    return Distribution(layout.shape, register, lane, warp), shared
 
 
 def exchanges_of(op: Op, warps: int, target: Target) -> Iterator[list[Exchange]]:
@@ -115,7 +116,7 @@ def exchanges_of(op: Op, warps: int, target: Target) -> Iterator[list[Exchange]]
     else:
         bits = axis_bits(layout.shape, op.attrs["axis"])
         if op.name == "tt.scan":
-            moves = [sibling_warps(layout, bits, run) for run in warp_runs(op, layout, bits)]
+            moves = [across_warps(op, layout, bits, run) for run in warp_runs(op, layout, bits)]
         elif set(bits) & set(layout.warp):
             moves = [across_warps(op, layout, bits)]
     for source, result in moves:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from tilekit import _native
 from tilekit._analysis import AxisRow, axis_table
+from tilekit._analysis.occupancy import Occupancy, occupancy
 from tilekit._analysis.traffic import Traffic, traffic
 from tilekit._errors import OutOfResources, TilekitError
 from tilekit._ir import Module
@@ -21,7 +22,6 @@ from tilekit._program import ThreadProgram
 from tilekit._runtime.apart import lower_from_ttir, lower_timed
 from tilekit._runtime.arrays import ArrayView
 from tilekit._runtime.descriptors import DescriptorRules
-from tilekit._runtime.occupancy import Occupancy, occupancy
 from tilekit._runtime.specialize import Signature
 from tilekit._targets import Options, Target
 

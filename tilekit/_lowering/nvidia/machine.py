@@ -23,6 +23,11 @@ _APPROXIMATIONS = {
     "math.rsqrt": "rsqrt.approx.f32",
 }
 _DOUBLES = {"arith.divf": "div", "tt.precise_divf": "div", "tt.precise_sqrt": "sqrt", "math.sqrt": "sqrt"}
+_LANE_REDUCTIONS = {
+    "arith.addi": "add.s32",
+    **{f"arith.{name}i": f"{name}.b32" for name in ("and", "or", "xor")},
+    **{f"arith.{name}{sign}i": f"{name}.{sign}32" for name in ("min", "max") for sign in "su"},
+}
 
 
 class At(NamedTuple):
@@ -181,6 +186,11 @@ class NvidiaMachine(Machine):
         mode = "idx" if isinstance(lane, Reg) else "bfly"
         return ptx(self.emit, f"shfl.sync.{mode}.b32 #, %, %, 31, 0xffffffff;", word, lane, results=["i32"])[0]
 
+    def reduce_lanes(self, name: str, value: Reg) -> Reg | None:
+        if self.target.capability < 80 or value.type != "i32" or name not in _LANE_REDUCTIONS:
+            return None
+        return ptx(self.emit, f"redux.sync.{_LANE_REDUCTIONS[name]} #, %, 0xffffffff;", value, results=["i32"])[0]
+
     def barrier(self, number: int, threads: int) -> None:
         ptx(self.emit, "bar.sync %, %;", number, threads)
 
@@ -207,6 +217,13 @@ class NvidiaMachine(Machine):
 
     def library_call(self, symbol: str, operands: Sequence[Reg], type_: str) -> Reg:
         return self.emit.call(symbol, operands, type_)
+
+    def widen(self, value: Reg, type_: str) -> Reg:
+        match value.origin:
+            case ("part", Reg(type="i32") as word, 1) if (value.type, type_) == ("bf16", "f32"):
+                # ptxas would move it to the lower half and back.
+                return self.emit.cast("bitcast", self.emit.binary("and", word, 0xFFFF0000), type_)
+        return super().widen(value, type_)
 
     def narrow_toward_zero(self, value: Reg, type_: str) -> Reg:
         if value.type == "f64":

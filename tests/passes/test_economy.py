@@ -1,0 +1,64 @@
+"""Work that the code for elementwise ops, reductions and scans must not do."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tilekit as tk
+import tilekit.language as tl
+
+SINGLES = np.zeros(16, np.float32)
+
+
+@pytest.mark.parametrize("n, comparisons", [(1024, 2), (1001, 8)])
+def test_a_mask_is_worked_out_once_for_each_run(n, comparisons):
+    @tk.jit
+    def kernel(x, n):
+        i = tl.arange(0, 1024)
+        tl.store(x + i, tl.where(i < n, tl.load(x + i), 1.0))
+
+    assert kernel.compile(SINGLES, n, target="sm_90").asm["mlir"].count("llvm.icmp") == comparisons
+
+
+def test_the_upper_bfloat16_of_a_word_widens_by_a_mask():
+    @tk.jit
+    def kernel(x, out):
+        i = tl.arange(0, 1024)
+        tl.store(out + i, tl.load(x + i))
+
+    assert kernel.compile(np.zeros(16, ml_dtypes.bfloat16), SINGLES, target="sm_90").asm["mlir"].count("fpext") == 4
+
+
+@pytest.mark.parametrize("warps", [2, 8, 32])
+def test_all_warps_share_a_scan_in_one_trip(warps):
+    @tk.jit
+    def kernel(x, N: tl.constexpr):
+        cells = x + tl.arange(0, N)
+        tl.store(cells, tl.cumsum(tl.load(cells), 0))
+
+    assert kernel.compile(SINGLES, 128 * warps, num_warps=warps, target="sm_90").asm["ptx"].count("bar.sync") == 1
+
+
+@tk.jit
+def centre_twice(x):
+    cells = x + tl.arange(0, 1024)
+    row = tl.load(cells)
+    row -= tl.max(row)
+    tl.store(cells, row - tl.sum(row))
+
+
+def test_no_barrier_stands_between_two_small_reductions():
+    assert "ttg.barrier" not in centre_twice.compile(SINGLES, target="sm_90").asm["ttgir"]
+
+
+@pytest.mark.parametrize("target, instructions", [("sm_75", 0), ("sm_80", 2)])
+def test_a_warp_reduces_integers_in_one_instruction(target, instructions):
+    assert centre_twice.compile(np.zeros(16, np.int32), target=target).asm["ptx"].count("redux.sync") == instructions
+
+
+def test_the_rare_path_of_sine_stays_a_loop():
+    @tk.jit
+    def kernel(x):
+        tl.store(x, tl.sin(tl.load(x)))
+
+    assert "nounroll" in kernel.compile(SINGLES, target="sm_90").asm["ptx"]
