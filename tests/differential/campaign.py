@@ -17,7 +17,7 @@ from differential.shrink import shrink
 # Hopper has the most schedules, so it gets the most turns.
 SIMULATORS = [f"sim:sm_{number}" for number in (90, 80, 90, 75, 90, 89, 90, 120)]
 SIMULATORS += ["sim:gfx942", "sim:gfx950", "sim:gfx1250"]
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 240  # a large tile on one warp can keep ptxas, and then the driver, busy for most of a minute each
 
 
 class Processes(threading.local):
