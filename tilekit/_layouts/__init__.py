@@ -9,6 +9,7 @@ from tilekit._layouts.core import (
     flatten,
     is_power_of_two,
     log2,
+    round_up,
     unflatten,
 )
 from tilekit._layouts.matrix import AmdMfma, AmdWmma, DotOperand, NvidiaMma
@@ -39,6 +40,7 @@ __all__ = [
     "gf2",
     "is_power_of_two",
     "log2",
+    "round_up",
     "parse_encoding",
     "unflatten",
 ]

@@ -28,6 +28,10 @@ def log2(power: int) -> int:
     return power.bit_length() - 1
 
 
+def round_up(number: int, step: int) -> int:
+    return -(-number // step) * step
+
+
 def flatten(coords: Sequence[int], shape: Sequence[int]) -> int:
     """The row-major index of an element."""
     index = 0

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilekit._ir import Op
-from tilekit._layouts import Distribution
+from tilekit._layouts import Distribution, round_up
 from tilekit._lowering.buffers import View, read, write
 from tilekit._lowering.emitter import Reg
 from tilekit._lowering.shapes import pick
 from tilekit._lowering.state import Lowering, Tile, rule
 from tilekit._passes.movement import combinations, plan_exchange, plan_shuffle, without
-from tilekit._passes.scratch import round_up
 
 
 def exchange(state: Lowering, op: Op, tiles: Sequence[Tile], source: Distribution, result: Distribution) -> list[Tile]:

@@ -8,9 +8,10 @@ from tilekit._analysis.occupancy import occupancy
 from tilekit._errors import OutOfResources
 from tilekit._ir import Function, Op
 from tilekit._ir.types import BufferType
+from tilekit._layouts import round_up
 from tilekit._passes.context import Context
 from tilekit._passes.lifetimes import lifetimes, role_of
-from tilekit._passes.scratch import alignment_of, buffer_bytes, round_up, scratch_bytes, warps_of
+from tilekit._passes.scratch import alignment_of, buffer_bytes, scratch_bytes, warps_of
 from tilekit._passes.warp_roles import share_registers
 
 _SCRATCH_ALIGNMENT = 128  # exchanges are planned from the first bank

@@ -8,16 +8,12 @@ from dataclasses import replace
 
 from tilekit._ir import Effect, Op, Value, effects_of
 from tilekit._ir.types import BufferType, TensorType, Type, size_in_bytes
-from tilekit._layouts import Distribution, NvmmaShared, log2
+from tilekit._layouts import Distribution, NvmmaShared, log2, round_up
 from tilekit._passes.movement import Exchange, plan_exchange, plan_shuffle, units
 from tilekit._targets import Target
 
 ATOMICS = ("tt.atomic_rmw", "tt.atomic_cas")
 _CHEAP_COMBINATION = 3  # ops, with the terminator
-
-
-def round_up(number: int, step: int) -> int:
-    return -(-number // step) * step
 
 
 def distribution_of(type_: Type, warps: int, warp_size: int) -> Distribution:

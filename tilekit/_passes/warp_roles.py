@@ -9,8 +9,8 @@ from typing import NamedTuple
 from tilekit._errors import OutOfResources
 from tilekit._ir import Block, Function, Op, users
 from tilekit._ir.types import TensorType, size_in_bytes
+from tilekit._layouts import round_up
 from tilekit._passes.context import Context
-from tilekit._passes.scratch import round_up
 from tilekit._passes.streams import within
 from tilekit._passes.waits import DOT, is_buffer
 
