@@ -37,7 +37,8 @@ def choose_compiler(compiler: str, scratch: str, configurations: int = 0) -> Non
     from torch._inductor import config
 
     # Choices made while the card is shared must not be kept.
-    os.environ["FLA_CACHE_RESULTS"], config.autotune_local_cache = "0", False
+    os.environ["FLA_CACHE_RESULTS"] = "0"
+    config.autotune_local_cache = False
     if configurations:
         from triton.runtime.autotuner import Autotuner
 
