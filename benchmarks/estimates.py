@@ -3,7 +3,7 @@
     python benchmarks/estimates.py measure FILE [--gpu H100] [--seconds 600] [--only probe,models]
     python benchmarks/estimates.py measure FILE --small   # no GPU: run every launch at a tiny size, on cpu
     python benchmarks/estimates.py report FILE [--csv FILE] # no GPU: the estimates against those measurements
-    python benchmarks/estimates.py fit FILE                 # no GPU: constants for tilekit/_estimate/constants.py
+    python benchmarks/estimates.py fit FILE                 # no GPU: tilekit/_analysis/timing_constants.py
     python benchmarks/estimates.py tune FILE [--small]      # what a tuner's shortlist saves. FILE gets every trial
 
 `measure` needs PyTorch, and for the library kernels liger-kernel and fla-core. It times microbenchmarks, plain kernels,
@@ -41,7 +41,7 @@ def main() -> None:
         return
     from estimating import accuracy, records
 
-    from tilekit._estimate.constants import FITTED, Constants
+    from tilekit._analysis.timing_constants import FITTED, Constants
 
     pairs, constants = accuracy.pairs_of(records.records_in(options.file)), FITTED
     if options.step == "fit":

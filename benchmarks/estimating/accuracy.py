@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from estimating.records import Record
+from tilekit._analysis.timing_constants import Constants
 from tilekit._estimate import summary
-from tilekit._estimate.constants import Constants
 from tilekit._estimate.timing import time_of
 from tilekit._estimate.work import Work
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tilekit._analysis.timing_constants import FITTED
 from tilekit._context import Remark
 from tilekit._estimate import changes, summary
-from tilekit._estimate.constants import FITTED
 from tilekit._estimate.findings import findings_of, what_went_well
 from tilekit._estimate.search import Finding
 from tilekit._estimate.summary import LineCost

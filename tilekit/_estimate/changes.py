@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, replace
 
+from tilekit._analysis.pipes import Mix
 from tilekit._estimate.control import loop_around
-from tilekit._estimate.instructions import Mix
 from tilekit._estimate.timeline import is_async_load, load_of, slots_of
 from tilekit._estimate.work import DotWaits, Work
 from tilekit._ir import Op

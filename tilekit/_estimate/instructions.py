@@ -10,9 +10,9 @@ import functools
 import math
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from tilekit._analysis.pipes import Mix
 from tilekit._analysis.resources import register_layout_of, warps_of
 from tilekit._codegen.buffers import whole_view
 from tilekit._codegen.emitter import Reg
@@ -21,22 +21,6 @@ from tilekit._ir import Function, Op
 from tilekit._ir.tensor_memory_ops import in_tensor_memory
 from tilekit._ir.types import BufferType, TensorType, size_in_bytes
 from tilekit._program import ThreadProgram
-
-
-@dataclass(slots=True)
-class Mix:
-    """What one warp does for one execution of an op."""
-
-    instructions: float = 0.0
-    integer: float = 0.0  # those of the half-rate pipe: integers, logic, comparisons and selections
-    special: float = 0.0  # those of the special-function pipe
-    float64: float = 0.0
-    shared_bytes: float = 0.0  # for each lane, with shuffles
-    accesses: float = 0.0  # instructions that go to global memory
-    mma_flops: float = 0.0  # of the whole warp, counted as if on 16-bit operands
-    operand_bytes: float = 0.0  # that the tensor cores read from shared memory for it
-    barriers: float = 0.0
-    latency: float = 0.0  # in cycles, of its longest chain of dependent instructions
 
 
 class _Cost(NamedTuple):

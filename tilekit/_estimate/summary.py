@@ -6,8 +6,8 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
+from tilekit._analysis.pipes import Cause
 from tilekit._errors import Location
-from tilekit._estimate.pipes import Cause
 from tilekit._estimate.timing import Timing
 from tilekit._estimate.work import Work
 from tilekit._ir import Op

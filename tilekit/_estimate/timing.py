@@ -16,9 +16,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilekit._analysis.occupancy import SCHEDULERS
-from tilekit._estimate.constants import FITTED, Constants
+from tilekit._analysis.pipes import Cause, weight_of_others
+from tilekit._analysis.timing_constants import FITTED, Constants
 from tilekit._estimate.control import LOOPS
-from tilekit._estimate.pipes import Cause, OpTime, op_times
+from tilekit._estimate.op_times import OpTime, op_times
 from tilekit._estimate.timeline import Timeline
 from tilekit._estimate.work import Work
 from tilekit._ir import Block, Op
@@ -64,7 +65,7 @@ def _overlapped(spans: Iterable[Span], power: float) -> Span:
 
 def _with_others(alone: Span, demand: Span, count: float, power: float) -> Span:
     """The time of `count` like things side by side. Each takes `alone` by itself, of which `demand` is in a pipe."""
-    return _overlapped([alone, demand * (count**power - 1) ** (1 / power)], power) if count > 1 else alone
+    return _overlapped([alone, demand * weight_of_others(count, power)], power) if count > 1 else alone
 
 
 @dataclass(frozen=True)

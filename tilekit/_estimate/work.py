@@ -11,16 +11,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tilekit._analysis.occupancy import Occupancy, occupancy, registers_each
+from tilekit._analysis.pipes import Mix
 from tilekit._analysis.registers import live_registers
 from tilekit._analysis.resources import register_layout_of, warps_of
+from tilekit._analysis.timing_constants import Constants
 from tilekit._compiler.collector import collector_paused
 from tilekit._compiler.compilation import Compilation
 from tilekit._context import Context
 from tilekit._errors import Location, OutOfResources
-from tilekit._estimate.constants import Constants
 from tilekit._estimate.control import executions, spread_over
 from tilekit._estimate.hand_padding import HandPadding, hand_padding
-from tilekit._estimate.instructions import Mix, instruction_mixes
+from tilekit._estimate.instructions import instruction_mixes
 from tilekit._estimate.points import Argument, Guess, Launch, Points
 from tilekit._estimate.traffic import LINE, SECTOR, Access, accesses_of, is_access
 from tilekit._gpus import DataSheet

@@ -6,10 +6,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tilekit._analysis.timing_constants import FITTED
 from tilekit._backends.registry import find_target
 from tilekit._errors import TilekitError
 from tilekit._estimate import summary
-from tilekit._estimate.constants import FITTED
 from tilekit._estimate.timing import time_of
 from tilekit._estimate.work import Work
 from tilekit._gpus import DataSheet

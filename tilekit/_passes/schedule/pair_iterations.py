@@ -5,7 +5,8 @@ cores for each scaling. A loop is unrolled if:
 
 1. it has one dot, which is asynchronous, starts from zero and reads two tiles that come straight from memory;
 2. it writes nothing, and has no loops or branches; and
-3. there are registers for two results beside the rest, and shared memory for three stages of both iterations.
+3. there are registers for two results beside the rest, and shared memory for enough pairs to hide the latency
+   of loads.
 """
 
 from __future__ import annotations
@@ -19,11 +20,11 @@ from tilekit._ir.tensor_memory_ops import TMEM_DOT
 from tilekit._ir.tile_ops import LOADS
 from tilekit._ir.types import size_in_bytes
 from tilekit._passes.schedule.graph import is_async_dot
+from tilekit._passes.schedule.iteration import Iteration
 from tilekit._passes.schedule.registers import LEAST_FOR_PRODUCER, tile_registers
 from tilekit._passes.simplify.unroll import unroll_loop
 
 _BESIDE_RESULTS = 40  # registers for scales, addresses and counters
-_LEAST_STAGES = 3  # of two iterations each
 
 
 def pair_iterations(function: Function, context: Context) -> None:
@@ -53,9 +54,11 @@ def _gains(loop: ForOp, context: Context) -> bool:
     carried = sum(tile_registers(value, context) for value in loop.arguments if value.shape)
     needed = carried + 2 * tile_registers(dot.result, context) + _BESIDE_RESULTS
     loaded_bytes = sum(size_in_bytes(op.result.type) for op in ops if op.name in LOADS and op.result.shape)
+    # A pair holds one stage more than a single iteration would.
+    pairs = -(-(Iteration(loop, context).stages_to_hide_latency() + 1) // 2)
     return (
         needed <= backend_of(context.target).consumer_registers(context, LEAST_FOR_PRODUCER)
-        and 2 * _LEAST_STAGES * loaded_bytes < context.target.shared_bytes
+        and 2 * pairs * loaded_bytes < context.target.shared_bytes
     )
 
 

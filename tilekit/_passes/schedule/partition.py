@@ -87,7 +87,7 @@ class Partition:
 
 
 def size_producer(
-    loads: Sequence[Load], needed: int, shared_bytes: int, gains_from_second_block: bool, context: Context
+    loads: Sequence[Load], needed: int, shared_bytes: int, for_two_blocks: Declined | None, context: Context
 ) -> Producer | Declined:
     """Its warps and registers, if the consumers are left with the `needed` ones."""
     target, own_warps, backend = context.target, context.options.num_warps, backend_of(context.target)
@@ -104,8 +104,8 @@ def size_producer(
     # A second block on the multiprocessor hides as much waiting as a producer does, so it is not given up for one.
     with_slack = needed if own_warps == group else needed + _SLACK
     fits_twice = occupancy(target, own_warps * target.warp_size, with_slack, shared_bytes).blocks > 1
-    if not fits_twice or not (own_warps == group or gains_from_second_block):
+    if not fits_twice or not (own_warps == group or for_two_blocks):
         return Producer(warps, registers)
     if with_slack > backend.consumer_registers(context, registers, blocks=2):
-        return Declined(Unscheduled.FEWER_BLOCKS)
+        return for_two_blocks or Declined(Unscheduled.FEWER_BLOCKS)
     return Producer(warps, registers, blocks=2)

@@ -7,6 +7,7 @@ the stage and order of its ops. Last, the channels and their depths.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tilekit._analysis import axis_info
 from tilekit._analysis.alias import Aliases
@@ -18,6 +19,7 @@ from tilekit._ir.tensor_memory_ops import TMEM_DOT
 from tilekit._passes.schedule import mma_role, overlap, pingpong, sizing
 from tilekit._passes.schedule.data import Action, KernelSchedule, Load, LoopSchedule, Persistence, Producer, Role, Step
 from tilekit._passes.schedule.graph import LoopGraph
+from tilekit._passes.schedule.iteration import Iteration
 from tilekit._passes.schedule.partition import Partition, size_producer
 from tilekit._passes.schedule.persistent import plan_persistence
 from tilekit._passes.schedule.reasons import Unscheduled, disabled
@@ -28,6 +30,7 @@ from tilekit._reasons import Declined
 
 _MOST_GROUPS_IN_TURN = 4
 _PRODUCER_BONUS = 8  # registers
+_PRODUCER_GAIN = 0.1  # from hiding the start and the end of each program, which no iteration shows
 _MARGIN = 32  # registers that a prefetch leaves free, since the estimate is rough
 
 
@@ -95,7 +98,11 @@ class _Planner:
         fitting = (target.shared_bytes - resident_bytes) // stage_bytes
         if fitting < loop.stages:
             needed = loop.stages * stage_bytes + resident_bytes
-            self.context.remarks.append(fewer_stages(loop.loop.op.location, fitting, loop.stages, needed, target))
+            remark = fewer_stages(loop.loop.op.location, fitting, loop.stages, needed, target)
+            if self.graphs[loop].dots and fitting >= Iteration(loop.loop, self.context).stages_to_hide_latency():
+                enough = f"An iteration takes long enough for {fitting} stages to hide the latency of memory."
+                remark = replace(remark, remedy=f"Nothing needs to change. {enough}")
+            self.context.remarks.append(remark)
             loop.stages = max(fitting, 1)
             loop.loads = loop.loads if fitting > 1 else []
 
@@ -183,8 +190,8 @@ class _Planner:
             return declined
         if any(graph.uses_tensor_memory for graph in self.graphs.values()):
             shared_bytes = self.context.target.shared_bytes  # double buffers there do a second block's job
-        gains = any(self.leaves_tensor_cores_idle(loop) for loop in with_dots)
-        return size_producer(produced, max(self.registers.values()), shared_bytes, gains, self.context)
+        for_two_blocks = next(filter(None, map(self.reason_for_two_blocks, with_dots)), None)
+        return size_producer(produced, max(self.registers.values()), shared_bytes, for_two_blocks, self.context)
 
     def lacks_room(self, with_dots: Sequence[LoopSchedule]) -> Declined | None:
         """A producer's buffers stay in use during the epilogue, so its stores cannot borrow them."""
@@ -199,13 +206,16 @@ class _Planner:
             else None
         )
 
-    def leaves_tensor_cores_idle(self, loop: LoopSchedule) -> bool:
-        """With one block. Two warp groups keep them busy if they can take turns, or if TMA feeds dots in flight."""
+    def reason_for_two_blocks(self, loop: LoopSchedule) -> Declined | None:
+        """Rather than one with a producer. The model follows neither several dots in turns nor copies by threads."""
         graph = self.graphs[loop]
-        is_fed = all(load.copy.takes_descriptor for load in loop.loads) and overlap.can_stay_in_flight(
-            graph, loop.loads
-        )
-        return len(graph.async_dots) < 2 and not is_fed
+        if len(graph.async_dots) > 1:
+            return None
+        if not all(load.copy.takes_descriptor or sizing.is_small(load, loop.loads) for load in loop.loads):
+            return Declined(Unscheduled.FEWER_BLOCKS)
+        iteration, in_flight = Iteration(loop.loop, self.context), overlap.can_stay_in_flight(graph, loop.loads)
+        gain = iteration.cycles(loop.stages, in_flight) / iteration.cycles(loop.stages, in_flight, blocks=2) - 1
+        return Declined(Unscheduled.TWO_BLOCKS_ARE_FASTER, gain=round(gain, 1)) if gain > _PRODUCER_GAIN else None
 
     def consumer_bytes(self, produced: Sequence[Load]) -> int:
         """The most shared memory that a loop needs beside the producer's channels."""

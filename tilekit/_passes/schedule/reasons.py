@@ -58,6 +58,11 @@ class Unscheduled(Reason):
         "two blocks fit on a multiprocessor without one, and only one with it",
         "A larger tile with 8 warps gains more from a producer.",
     )
+    TWO_BLOCKS_ARE_FASTER = (
+        "it would leave no room for a second block on a multiprocessor. Two blocks fill each other's waits, which is "
+        "estimated to make this loop about {gain:.0%} faster",
+        "A larger tile with 8 warps gains more from a producer.",
+    )
     CONSUMER_DECIDES = (
         "what it loads depends on line {line}, which only the consumers compute",
         "Compute addresses and loop bounds from the program's index, the arguments and plain loads alone.",

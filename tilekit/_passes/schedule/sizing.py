@@ -26,6 +26,10 @@ def stage_bytes(loads: Sequence[Load]) -> int:
     return sum(load.bytes for load in loads if load.copy.is_async)
 
 
+def is_small(load: Load, loads: Sequence[Load]) -> bool:
+    return load.is_side or load.bytes * _SMALL_SHARE <= max(each.bytes for each in loads)
+
+
 def resident_bytes(graph: LoopGraph, loads: Sequence[Load]) -> int:
     """Of the buffers that the loop needs whatever its stages: operands from before it, and those that threads fill."""
     slots = {load.op.result: load.buffer for load in loads if load.copy.is_async}
@@ -88,9 +92,8 @@ def _grouped(loads: Sequence[Load], time_of: Callable[[Op], tuple[int, int]], ma
     needed_at = {
         load.op: min(time_of(enclosing(block, reader)) for reader in readers_of(load) or [load.op]) for load in loads
     }
-    largest = max(load.bytes for load in loads)
-    is_small = {load.op: may_join and (load.is_side or load.bytes * _SMALL_SHARE <= largest) for load in loads}
-    leading = sorted({time for op, time in needed_at.items() if not is_small[op]})
+    joining = {load.op for load in loads if may_join and is_small(load, loads)}
+    leading = sorted({time for op, time in needed_at.items() if op not in joining})
     groups = defaultdict(list)
     for load in loads:
         earlier = [time for time in leading if time <= needed_at[load.op]]

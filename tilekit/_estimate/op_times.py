@@ -2,45 +2,20 @@
 
 from __future__ import annotations
 
-import enum
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tilekit._analysis.occupancy import SCHEDULERS
-from tilekit._estimate.constants import Constants
+from tilekit._analysis.pipes import SHARED_BYTES_A_CYCLE, Cause, Mix, load_latency, pipe_times, share_of_mma_rate
+from tilekit._analysis.timing_constants import Constants
 from tilekit._estimate.control import LOOPS
-from tilekit._estimate.instructions import Mix
 from tilekit._estimate.work import Transfer, Work
 from tilekit._ir import Block, Effect, Op
 from tilekit._ir.definition import MbarrierAction
 
-_SHARED_BYTES_A_CYCLE = 128
-_SPECIAL_LANES, _INTEGER_LANES = 4, 16  # of one scheduler
 _MOST_UNROLLED = 64  # instructions
 _L1_LATENCY = 35
 _L1_AND_SHARED_EXTRA = 28 * 1024  # what the L1 cache keeps when blocks take all the shared memory that they may
-
-
-class Cause(enum.Enum):
-    """What time is spent on. The values are those of the `bound` column."""
-
-    MMA = "MMA"
-    DRAM = "DRAM"
-    L2 = "L2"
-    SHARED = "shared memory"
-    L1 = "L1"
-    ISSUE = "ALU"
-    INTEGER = "integer ALU"
-    SPECIAL = "special functions"
-    FLOAT64 = "float64"
-    SPILLS = "spills"
-    ATOMICS = "atomics"
-    MEMORY_LATENCY = "memory latency"
-    DEPENDENCY = "instruction latency"
-    BARRIER = "barriers"
-    STARTING = "starting blocks"
-    LAUNCH = "launch"
 
 
 class OpTime(NamedTuple):
@@ -82,34 +57,11 @@ def _is_unrolled(work: Work, loop: Op) -> bool:
 def _op_time(work: Work, op: Op, mix: Mix, transfer: Transfer | None, constants: Constants) -> OpTime:
     target, warps = work.build.context.target, work.warps(op)
     is_async_dot = op.definition.multiplies and bool(op.definition.awaited_by)
-    share_of_rate = 1.0 if is_async_dot or not target.warp_group_mma else constants.mma_sync
-    operand_cycles = SCHEDULERS * mix.operand_bytes / _SHARED_BYTES_A_CYCLE
-    tensor = max(SCHEDULERS * mix.mma_flops / (mma_flops_a_cycle(work) * share_of_rate), operand_cycles)
-    shared = SCHEDULERS * mix.shared_bytes * target.warp_size / _SHARED_BYTES_A_CYCLE * constants.shared
-    l1 = SCHEDULERS * transfer.l1_cycles / warps * constants.l1 if transfer else 0.0
-    # Each is the cycles that it takes when every scheduler runs one warp.
-    pipes = {
-        Cause.ISSUE: mix.instructions
-        * constants.issue
-        * target.warp_size
-        / min(target.fp32_flops / 2 / SCHEDULERS, 32),
-        Cause.INTEGER: mix.integer * constants.integer * target.warp_size / _INTEGER_LANES,
-        Cause.SPECIAL: mix.special * constants.special * target.warp_size / _SPECIAL_LANES,
-        Cause.FLOAT64: mix.float64 * SCHEDULERS * target.warp_size / work.gpu.float64_lanes,
-        Cause.SHARED: shared + operand_cycles,
-        Cause.L1: l1,
-        Cause.MMA: tensor,
-    }
-    demands = {cause: cycles * warps / SCHEDULERS for cause, cycles in pipes.items() if cycles}
-    alone = min(warps / SCHEDULERS, 1)  # fewer warps leave each a larger part of what the schedulers share
-    own = {
-        Cause.ISSUE: mix.instructions * constants.lone_issue,
-        Cause.INTEGER: pipes[Cause.INTEGER] * constants.lone_pipe,
-        Cause.SPECIAL: pipes[Cause.SPECIAL] * constants.lone_pipe,
-        Cause.SHARED: shared * alone * constants.lone_pipe,
-        Cause.L1: l1 * alone * constants.lone_pipe,
-        Cause.MMA: 0.0 if is_async_dot else tensor,
-    }
+    rate = mma_flops_a_cycle(work) * share_of_mma_rate(is_async_dot, target, constants)
+    demands, own = pipe_times(mix, warps, target, rate, constants, transfer.l1_cycles if transfer else 0.0)
+    if mix.float64:
+        demands[Cause.FLOAT64] = mix.float64 * warps * target.warp_size / work.gpu.float64_lanes
+    tensor = own.pop(Cause.MMA) if is_async_dot else 0.0
     if is_async_dot and not op.definition.is_dot:  # it has all the tensor cores, whichever warps start it
         tensor = demands[Cause.MMA]
     cause = max(own, key=own.__getitem__)
@@ -120,7 +72,7 @@ def _op_time(work: Work, op: Op, mix: Mix, transfer: Transfer | None, constants:
     latency, barrier = mix.latency * constants.dependency, mix.barriers * constants.barrier
     if op.definition.mbarrier is MbarrierAction.WAIT:
         barrier += constants.mbarrier
-    return OpTime(demands, own[cause], cause, latency, barrier, tensor if is_async_dot else 0.0, delay)
+    return OpTime(demands, own[cause], cause, latency, barrier, tensor, delay)
 
 
 def mma_flops_a_cycle(work: Work) -> float:
@@ -132,11 +84,8 @@ def mma_flops_a_cycle(work: Work) -> float:
 def _memory_latency(op: Op, transfer: Transfer, constants: Constants) -> float:
     if transfer.in_l1:
         return _L1_LATENCY
-    # Programs that share a tile often ask for it together, and all wait for the first.
-    from_dram = math.sqrt(transfer.access.read_misses)
-    latency = constants.l2_latency + from_dram * (constants.dram_latency - constants.l2_latency)
     is_copy = bool(op.definition.awaited_by or transfer.added_stages)
-    return latency + transfer.l2_bytes / constants.port_bytes + constants.copy_latency * is_copy
+    return load_latency(transfer.l2_bytes, transfer.access.read_misses, is_copy, constants)
 
 
 def _add_spills(work: Work, times: dict[Op, OpTime], counts: Mapping[Block, float], constants: Constants) -> None:
@@ -151,7 +100,7 @@ def _add_spills(work: Work, times: dict[Op, OpTime], counts: Mapping[Block, floa
     past_l1 = max(1 - l1_bytes / spilled_bytes, 0)
     past_l2 = max(1 - gpu.cache_mib * 2**20 / gpu.multiprocessors / spilled_bytes, 0)
     dram_bytes_a_cycle = gpu.gbps / gpu.clock_ghz / gpu.multiprocessors
-    cycles = 4 * words * max(1 / _SHARED_BYTES_A_CYCLE, past_l1 / constants.l2_bytes, past_l2 / dram_bytes_a_cycle)
+    cycles = 4 * words * max(1 / SHARED_BYTES_A_CYCLE, past_l1 / constants.l2_bytes, past_l2 / dram_bytes_a_cycle)
     # A loop's own time is spent once in each iteration, and no reordering hides it.
     op = loop or heaviest
     time = times[op]

@@ -1,4 +1,7 @@
-"""The model's constants. They are those of the chip in the H100 and H200, and other GPUs borrow them."""
+"""The constants of the estimates, which the scheduler also decides by. So a new fit can change generated code.
+
+They are those of the chip in the H100 and H200, and other GPUs borrow them.
+"""
 
 from __future__ import annotations
 
