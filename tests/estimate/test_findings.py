@@ -202,6 +202,16 @@ def test_a_remedy_keeps_the_answer_and_saves_time(topic, remedy, problem, before
     np.testing.assert_allclose(*expected(), rtol=0.02, atol=0.1)
 
 
+@pytest.mark.parametrize("loss", [{"num_stages": 1}, {"disable": ["producer"]}], ids=str)
+def test_a_lost_producer_is_priced_near_what_it_gains(loss):
+    def explained(**settings):
+        launch, arguments, options, _ = attention(False, **settings)
+        return tk.explain(launch, *arguments, gpu="H100", **options)
+
+    slow = explained(**loss)
+    assert slow.findings().share[0] == pytest.approx(1 - explained().estimated_us / slow.estimated_us, abs=0.1)
+
+
 def test_only_as_many_stages_are_advised_as_fit():
     launch, arguments, options, _ = column_sum(False, BN=256, BM=96, STAGES=2)
     findings = tk.explain(launch, *arguments, gpu="H100", **options).findings()

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, replace
 
+from tilekit._analysis.occupancy import SCHEDULERS
 from tilekit._analysis.pipes import Mix
+from tilekit._analysis.slices import backward_slice
 from tilekit._estimate.control import loop_around
 from tilekit._estimate.timeline import is_async_load, load_of, slots_of
 from tilekit._estimate.work import DotWaits, Work
 from tilekit._ir import Op
 from tilekit._ir.types import TensorType, size_in_bytes
+from tilekit._targets import MAX_STAGES
 
 
 def with_fewer_instructions(work: Work, ops: Iterable[Op], share: float) -> Work:
@@ -47,12 +50,31 @@ def with_prefetching(work: Work, ops: Iterable[Op], stages: int = 3) -> Work:
     return work
 
 
-def with_producer(work: Work, loads: Sequence[Op]) -> Work:
-    """Another warp starts the loads, so their loops need no barriers, and dots can overlap the other work."""
-    loops = set(map(loop_around, loads))
+def with_producer(work: Work, loads: Sequence[Op], stages: int = 3) -> Work:
+    """Another warp starts the loads. Their loops need no addresses and no barriers, and dots overlap the other work."""
+    loops = set(filter(None, map(loop_around, loads)))
     barriers = [op for op in work.mixes if op.name == "ttg.barrier" and loop_around(op) in loops]
-    work = with_fewer_instructions(with_prefetching(work, loads), [*loads, *barriers], 0)
-    return replace(work, dot_waits=DotWaits.NOT_FOR_LAST)
+    addresses = [op for loop in loops for op in _address_arithmetic(loop, loads)]
+    # It is the producer that waits for a free slot, so a third stage leaves the consumers no latency to wait for.
+    work = with_prefetching(work, loads, MAX_STAGES if stages > 2 else stages)
+    work = with_fewer_instructions(work, [*loads, *barriers, *addresses], 0)
+    takes_turns = work.num_warps > SCHEDULERS
+    return replace(
+        with_less_traffic(work, loads, l1=0), dot_waits=DotWaits.NOT_IN_LOOPS if takes_turns else DotWaits.NOT_FOR_LAST
+    )
+
+
+def _address_arithmetic(loop: Op, loads: Sequence[Op]) -> list[Op]:
+    body = loop.regions[0]
+    needed = backward_slice((value for load in loads if loop_around(load) is loop for value in load.operands), body)
+    return [value.op for value in needed if value.op and value.block is body and not value.op.definition.effects]
+
+
+def with_first_stages(work: Work, loads: Sequence[Op], stages: int = 3) -> Work:
+    """Once a loop of asynchronous dots has stages, it gets a producer too."""
+    dots = [op for op in work.mixes if op.definition.multiplies and op.definition.awaited_by]
+    gets_producer = work.build.context.allows("producer") and set(map(loop_around, dots)) & set(map(loop_around, loads))
+    return (with_producer if gets_producer else with_prefetching)(work, loads, stages)
 
 
 def with_shared_bytes(work: Work, more: float) -> Work | None:

@@ -70,12 +70,14 @@ class _AllFindings(Search):
                 by_threads = self.on_line(place, lambda op: is_dot(op) and not work.mixes[op].mma_flops)
                 moves = self.on_line(place, lambda op: op.name in feeding)
                 changed = changes.with_fewer_instructions(work, [*by_threads, *moves], 1 / 16)
+            case "fallback" if self._has_lost_producer(place):
+                changed = changes.with_producer(work, self.loads_under(place))
             case "pipeline" | "fallback":
                 changed = changes.with_prefetching(work, self.loads_under(place))
             case "launch" | "infer-descriptors" | "expand-descriptors":
                 loads = self.loads_under(self.build.ttir.location if remark.pass_name == "launch" else place)
                 by_threads = [op for op in loads if "ptr" in op.definition.positions]
-                changed = changes.with_fewer_instructions(changes.with_prefetching(work, by_threads), by_threads, 0)
+                changed = changes.with_fewer_instructions(changes.with_first_stages(work, by_threads), by_threads, 0)
             case "producer" if remark.remedy and self._has_pipelined_async_dots(place):
                 changed = changes.with_producer(work, self.loads_under(place))
             case "overlap" if remark.remedy and self.on_line(place, lambda op: op.name == "scf.for"):
@@ -83,6 +85,10 @@ class _AllFindings(Search):
             case _:
                 return Finding(remark, None)
         return Finding(remark, self.saving(changed))
+
+    def _has_lost_producer(self, place: Location) -> bool:
+        is_turned_off = place == self.build.ttir.location and not self.build.context.allows("producer")
+        return is_turned_off and self._has_pipelined_async_dots(place)
 
     def _has_pipelined_async_dots(self, place: Location) -> bool:
         """Beside other dots a producer gains little, and a loop with one stage has a finding of its own."""
@@ -282,10 +288,16 @@ def _is_about(remark: Remark, work: Work, op: Op) -> bool:
     return remark.message.startswith(f"{work.transfers[op].access.array} ")
 
 
+def _turned_off_by_user(remark: Remark) -> Remark:
+    return replace(remark, remedy="Leave it out of `disable`.")
+
+
 def findings_of(work: Work, timing: Timing, remarks: Sequence[Remark]) -> list[Finding]:
     """The costliest comes first. `remarks` are the compiler's, and those on what it did well are left out."""
     search = _AllFindings(work, timing)
     unmet = [remark for remark in remarks if remark.kind != "applied"]
+    if not work.build.context.allows("producer") and all(remark.pass_name != "fallback" for remark in unmet):
+        unmet = [_turned_off_by_user(remark) if remark.pass_name == "producer" else remark for remark in unmet]
     repeated = list(search.repeated_loads())
     said = {finding.remark.location[:2] for finding in repeated}
     unmet = [remark for remark in unmet if remark.remedy != LOAD_ONCE or remark.location[:2] not in said]

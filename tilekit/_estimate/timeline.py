@@ -131,8 +131,8 @@ class Timeline:
         return Ready()
 
     def _is_overlapped(self, dot: Op | None) -> bool:
-        if self._work.dot_waits is not DotWaits.NOT_FOR_LAST or self._loop is None:
-            return False
+        if self._loop is None or self._work.dot_waits is not DotWaits.NOT_FOR_LAST:
+            return self._loop is not None and self._work.dot_waits is DotWaits.NOT_IN_LOOPS
         return [dot] == [op for op in self._loop.walk() if op.definition.multiplies][-1:]
 
     def _run_branches(self, branch: Op, weight: float) -> None:

@@ -74,7 +74,7 @@ def _why_exposed(search: Search, loop: Op, loads: Sequence[Op], worst: Op) -> tu
     if has_dots:
         count = min(context.target.shared_bytes // step_bytes, 3 if context.target.async_copy else 2)
         cause = "a loop with one stage does not prefetch"
-        return (cause, with_stages(count), changes.with_prefetching(work, loads, count)) if count > 1 else None
+        return (cause, with_stages(count), changes.with_first_stages(work, loads, count)) if count > 1 else None
     # The assembler overlaps a few iterations' loads by itself, so only many stages gain on that.
     count = min(max(_RING_BYTES // step_bytes, 3), _MOST_STAGES) if context.target.async_copy else 2
     remedy = f"{with_stages(count)} If the loop allows it, a larger step may gain more."

@@ -136,6 +136,7 @@ class DotWaits(enum.Enum):
     AS_SCHEDULED = enum.auto()
     AFTER_EACH = enum.auto()  # the assembler has serialized them
     NOT_FOR_LAST = enum.auto()  # asks what the kernel would take if other work overlapped each iteration's last dot
+    NOT_IN_LOOPS = enum.auto()  # or all its dots, as when warp groups take turns
 
 
 @dataclass(frozen=True)
