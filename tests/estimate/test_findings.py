@@ -232,3 +232,65 @@ def test_no_hint_is_advised_for_indices_that_repeat():
 
     remark = pages.compile(*[tk.MockTensor(np.int32)] * 2, target="sm_90").remarks().iloc[0]
     assert "`t // 16` is the same for several neighbours" in remark.message and "tl.broadcast_to" in remark.remedy
+
+
+@tk.jit
+def walked(x, indices, out, n, BLOCK: tl.constexpr, GATHERS: tl.constexpr):
+    at, total = 0, tl.zeros((BLOCK,), tl.float32)
+    while at < n:
+        i = tl.program_id(0) * n + at + tl.arange(0, BLOCK)
+        total += tl.load(x + (tl.load(indices + i) if GATHERS else i))
+        at += BLOCK
+    tl.store(out + tl.program_id(0), tl.sum(total))
+
+
+def walk(programs, n, BLOCK, indices=None, gpu="H100"):
+    x, table = tk.MockTensor(np.float32), tk.MockTensor(np.int32) if indices is None else indices
+    return tk.explain(walked[(programs,)], x, table, x, n, BLOCK, indices is not None, gpu=gpu)
+
+
+def test_a_while_loop_is_promised_what_a_for_loop_with_those_stages_gains():
+    @tk.jit
+    def counted(x, out, n):
+        total = tl.zeros((256,), tl.float32)
+        for at in tl.range(0, n, 256, num_stages=8):
+            total += tl.load(x + tl.program_id(0) * n + at + tl.arange(0, 256))
+        tl.store(out + tl.program_id(0), tl.sum(total))
+
+    slow, fast = (
+        walk(132, 1 << 16, 256),
+        tk.explain(counted[(132,)], *[tk.MockTensor(np.float32)] * 2, 1 << 16, gpu="H100"),
+    )
+    finding = slow.findings().iloc[0]
+    assert "for loop over tl.range(..., num_stages=8)" in finding.remedy
+    assert finding.share == pytest.approx(1 - fast.estimated_us / slow.estimated_us, abs=0.05)
+
+
+def test_a_loop_that_runs_once_is_not_told_to_prefetch():
+    assert "latency" not in set(walk(1 << 16, 256, 256).findings().topic)
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_a_hint_is_advised_only_for_indices_that_do_count_up(is_shuffled):
+    indices = (RANDOM.permutation if is_shuffled else np.arange)(1 << 18).astype(np.int32)
+    remedy = walk(256, 1024, 1024, indices).findings().query("topic == 'coalesce'").remedy.item()
+    assert ("tl.max_contiguous" in remedy) != is_shuffled
+
+
+def test_the_warps_that_are_advised_for_a_tile_of_any_size_are_a_power_of_two():
+    launch, arguments, options, _ = arithmetic(False, BLOCK=96)
+    findings = tk.explain(launch, *arguments, gpu="H100", num_warps=16, **options).findings()
+    assert "num_warps=4," in findings.query("topic == 'idle lanes'").remedy.item()
+
+
+def test_a_loop_that_runs_until_it_converges_is_followed_with_the_real_values():
+    @tk.jit
+    def halve(x):
+        i = tl.program_id(0) * 256 + tl.arange(0, 256)
+        value = tl.load(x + i)
+        while tl.max(value) > 1:
+            value *= 0.5
+        tl.store(x + i, value)
+
+    few, many = (tk.explain(halve[(8192,)], np.full(1 << 21, start, np.float32), gpu="H100") for start in (2, 2**40))
+    assert not many.notes and many.estimated_us > 2 * few.estimated_us

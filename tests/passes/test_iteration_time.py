@@ -15,7 +15,7 @@ def remarks_on_matmul(*sizes):
     return " ".join(compiled.remarks()[["message", "remedy"]].values.ravel())
 
 
-@pytest.mark.parametrize("stages, words", [(2, "Two blocks fill each other's waits"), (6, "A producer warp starts")])
+@pytest.mark.parametrize("stages, words", [(2, "waiting for memory"), (6, "A producer warp starts")])
 def test_a_block_that_would_wait_for_memory_keeps_a_second_one_in_place_of_a_producer(stages, words):
     assert words in remarks_on_matmul(128, 128, 32, 8, stages)
 

@@ -24,6 +24,8 @@ _CHOICES = ("arith.select", "arith.minsi", "arith.maxsi", "arith.minui", "arith.
 _LOADS = ("tt.load", "tt.atomic_rmw", "tt.atomic_cas", "tt.descriptor_load")
 _QUOTIENTS = ("arith.divsi", "arith.divui", "arith.shrsi", "arith.shrui")
 _SPECIALISED_ON = 16
+HINT_RUNS = "If it counts up in runs, promise so with tl.max_contiguous and tl.multiple_of."
+_FOR_PAIRS = " For pairs, access both at once: part them with tl.reshape and tl.split, or join them with tl.interleave."
 LOAD_ONCE = "Load a tile of the distinct elements, and repeat them with tl.broadcast_to and tl.reshape."
 
 
@@ -162,15 +164,16 @@ class Causes:
         if along is not None and (repeats := self.of_repeats(value, along)):
             return repeats
         if op is None or along is None or not op.definition.elementwise:
-            return self.blame(value, "is not known to count up by one", _HINT_RUNS)
+            return self.blame(value, "is not known to count up by one", HINT_RUNS)
         varying = [
             operand for operand in op.operands if not self.is_fixed(operand, along if operand.shape else None, run)
         ]
         if op.name in _LOADS:
-            return self.blame(value, "comes from memory", _HINT_RUNS)
+            return self.blame(value, "comes from memory", HINT_RUNS)
         if op.name == "arith.muli" and len(varying) == 1:
             stride = op["rhs"] if varying[0] is op["lhs"] else op["lhs"]
             remedy = "Let one dimension of the tile run along the array's stride of 1, or pass a contiguous copy."
+            remedy += _FOR_PAIRS * (self.plain(stride).constant == 2)
             return Cause(f"neighbours are {self.describe(stride)} elements apart", remedy, op.location)
         if op.name == "arith.subi" and varying == [op["rhs"]]:
             return self.blame(value, "counts down", "Access in rising order, and reverse the tile with tl.flip.")
@@ -180,7 +183,7 @@ class Causes:
             )
         if op.name in ("arith.remsi", "arith.remui") and varying == [op["lhs"]]:
             return self.of_broken_remainder(op, along, run)
-        return self.blame(value, "is not known to count up by one", _HINT_RUNS)
+        return self.blame(value, "is not known to count up by one", HINT_RUNS)
 
     def of_repeats(self, value: Value, axis: int) -> Cause | None:
         """If neighbours are equal, as after a division. No hint can make such indices count up."""
@@ -236,9 +239,6 @@ class Causes:
         if self.info[bound].factor < run:
             return self.of_misalignment(bound, None, run, run, remedy)
         return self.of_misalignment(index, axis, run, run, remedy)
-
-
-_HINT_RUNS = "If it counts up in runs, promise so with tl.max_contiguous and tl.multiple_of."
 
 
 def _hint(value: Value, factor: int) -> str:

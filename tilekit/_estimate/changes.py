@@ -95,7 +95,7 @@ def with_more_stages(work: Work, copies: Sequence[Op], more: int) -> Work | None
 
 def with_longer_steps(work: Work, loops: Iterable[Op], factor: int) -> Work | None:
     """The same work in fewer iterations. Each has as many waits and scalar instructions as before."""
-    inside = [op for loop in loops for op in loop.regions[0].walk() if op.block in work.counts]
+    inside = [op for loop in loops for body in loop.regions for op in body.walk() if op.block in work.counts]
     on_tiles = [op for op in inside if op in work.mixes and _works_on_tiles(op)]
     work = with_less_traffic(with_scaled_tiles(work, on_tiles, factor), inside, factor, factor, factor)
     work = replace(work, counts=work.counts | {op.block: work.counts[op.block] / factor for op in inside})

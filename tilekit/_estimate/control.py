@@ -12,6 +12,7 @@ from tilekit._ir import Block, Op
 from tilekit._memory import Array
 
 LOOPS = ("scf.for", "scf.while")
+_FEW_POINTS = 32
 
 
 @dataclass(frozen=True)
@@ -99,13 +100,22 @@ def _part(visit: Visit, op: Op, region: Block, rows: Array) -> Visit:
 
 def _trips(points: Points, loop: Op) -> Array:
     try:
-        return points.trips(loop)
+        return _known_trips(points, loop)
     except Unknown as unknown:
         # A `while` that waits on other programs, as for a lock, seldom waits long.
         count = 1 if loop.name == "scf.while" and not unknown.array else GUESSED_ITERATIONS
         outcome = "it runs once" if count == 1 else f"it runs {count} times"
         points.launch.guess(loop, "the length of this loop", outcome, unknown)
         return np.full(points.count, count)
+
+
+def _known_trips(points: Points, loop: Op) -> Array:
+    """A `while` that tests a tile, as one that iterates until it converges does, is followed at only a few points."""
+    tests_tile = loop.name == "scf.while" and any(op.name == "tt.reduce" for op in loop.regions[0].walk())
+    if not tests_tile or points.count <= _FEW_POINTS:
+        return points.trips(loop)
+    trips = points.with_whole_tiles(spread_over(points.count, _FEW_POINTS)).trips(loop)
+    return trips[np.arange(points.count) * _FEW_POINTS // points.count]
 
 
 def _condition(points: Points, branch: Op) -> Array:

@@ -6,27 +6,27 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tilekit._analysis.causes import LOAD_ONCE
-from tilekit._analysis.occupancy import registers_each, shared_bytes_each
+import numpy as np
+
+from tilekit._analysis.causes import HINT_RUNS, LOAD_ONCE
+from tilekit._analysis.occupancy import registers_each
 from tilekit._context import Remark
 from tilekit._errors import Location
 from tilekit._estimate import changes, summary
 from tilekit._estimate.control import loop_around
+from tilekit._estimate.residency import low_occupancy, more_warps
 from tilekit._estimate.search import Finding, Search, cost, is_dot
 from tilekit._estimate.timeline import is_async_load, slots_of
 from tilekit._estimate.timing import Timing, time_of
+from tilekit._estimate.traffic import Access
 from tilekit._estimate.waiting import exposed_latency, short_steps
 from tilekit._estimate.work import Build, DotWaits, Work, needed_registers
 from tilekit._ir import Op
 from tilekit._ir.types import TensorType, size_in_bytes
 
 _NEGLIGIBLE_SHARE = 0.005
-_LOW_OCCUPANCY = 0.5
 _MOSTLY_ACTIVE = 0.6
-
-
-def _more_warps(num_warps: int) -> str:
-    return f"Use num_warps={2 * num_warps}, which halves each thread's part of a tile, or smaller tiles."
+_SPLIT_PROGRAMS = "give each a smaller tile, or a part of the loop."
 
 
 def spill_remark(build: Build) -> Remark:
@@ -42,7 +42,7 @@ def spill_remark(build: Build) -> Remark:
     if options.maxnreg and options.maxnreg < registers_each(target, options.num_warps * target.warp_size):
         remedy = f"Raise maxnreg from {options.maxnreg}, or leave it out."
     elif shared_out > 1.5 * target.thread_registers and tile_words < target.registers:
-        remedy = _more_warps(options.num_warps)
+        remedy = more_warps(options.num_warps)
     else:
         remedy = "Use smaller tiles. More warps would not help, because they share the same registers."
     if largest is None or largest.op is None:
@@ -61,7 +61,11 @@ class _AllFindings(Search):
             case "coalesce":
                 named = [op for op in self.on_line(place, work.transfers.get) if _is_about(remark, work, op)]
                 under_caret = [op for op in named if op.location.column <= place.column < op.location.end_column]
-                changed = changes.with_wide_accesses(work, under_caret or named)
+                accesses = under_caret or named
+                if remark.remedy == HINT_RUNS and any(_is_scattered(work.transfers[op].access) for op in accesses):
+                    remedy = "These indices do not count up in runs, so no hint would help."
+                    return Finding(replace(remark, kind="declined", remedy=remedy), None)
+                changed = changes.with_wide_accesses(work, accesses)
             case "assign-layouts":
                 conversions = self.on_line(place, lambda op: op.name == "ttg.convert_layout")
                 changed = changes.with_fewer_instructions(work, conversions, 0)
@@ -109,31 +113,6 @@ class _AllFindings(Search):
             share = self.saving(replace(self.work, dot_waits=DotWaits.AS_SCHEDULED))
             yield Finding(cost("schedule", self.dots[0].location, message, remedy), share)
 
-    def occupancy(self) -> Iterator[Finding]:
-        work, (blocks, share, limit) = self.work, self.build.occupancy
-        if share >= _LOW_OCCUPANCY or self.build.persistent or work.blocks <= blocks * work.gpu.multiprocessors:
-            return
-        target, options = self.build.context.target, self.build.context.options
-        changed, smaller_tiles = replace(work, resident=2 * blocks), "smaller tiles"
-        can_drop_stage = any(is_async_load(op) and slots_of(op) > 2 for op in self.ops)
-        if limit == "shared memory":
-            room = shared_bytes_each(target, 2 * blocks)
-            cause = f"each block takes {self.build.shared_bytes / 1024:.0f} KB of shared memory"
-            means = "fewer stages or smaller tiles" if can_drop_stage else smaller_tiles
-            remedy = f"Use {means}. At {room // 1024} KB, twice as many blocks would fit."
-        elif limit == "registers":
-            cause, means = f"each thread takes {self.build.registers} registers", smaller_tiles
-            remedy = f"Use {means}. At {self.build.registers // 16 * 8} registers, twice as many blocks would fit."
-            if options.num_warps < 8 and not self.dots:
-                remedy = _more_warps(options.num_warps)
-        else:
-            return
-        if self.dots and means == smaller_tiles:  # they reuse less, which takes back some or all of the gain
-            changed = changes.with_larger_dots(changed, self.loads_under(self.build.ttir.location), 1 / 2)
-        fit = "1 block fits" if blocks == 1 else f"{blocks} blocks fit"
-        message = f"Occupancy is {share:.0%}: only {fit} on a multiprocessor, because {cause}."
-        yield Finding(cost("occupancy", self.build.ttir.location, message, remedy), self.saving(changed))
-
     def repeated_loads(self) -> Iterator[Finding]:
         for location, ops in self.accesses.items():
             access, (op, *_) = self.work.transfers[ops[0]].access, ops
@@ -177,7 +156,9 @@ class _AllFindings(Search):
         rows, columns = dot["a"].true_shape[-2], dot["b"].true_shape[-1]
         target = self.build.context.target
         has_room = 2 * needed_registers(self.build.ttgir) * work.num_warps * target.warp_size <= target.registers
-        if has_room and math.prod(work.grid) >= 2 * work.gpu.multiprocessors and min(rows, columns) >= 32:
+        # A kernel that loops over its own tiles has more of them than programs.
+        tiles = max(math.prod(work.grid), work.blocks * work.counts[(loop_around(dot) or dot).block].mean())
+        if has_room and tiles >= 2 * work.gpu.multiprocessors and min(rows, columns) >= 32:
             message = (
                 f"Tiles of {rows}x{columns} reuse little: programs load {times:.0f} bytes for each that DRAM gives."
             )
@@ -198,8 +179,8 @@ class _AllFindings(Search):
             remedy = f"Use a tile of {round(widest.elements * share):,} elements, not {widest.elements:,}."
             changed = changes.with_fewer_instructions(self.work, self.ops, max(share, threads / widest.elements))
             yield Finding(cost("idle lanes", widest.op.location, message, remedy), self.saving(changed))
-        elif 1 < used <= threads / 2 and options.num_warps > 1 and widest.elements < threads:
-            warps = max(options.num_warps * widest.elements // threads, 1)
+        elif used > 1 and options.num_warps > 1 and widest.elements <= threads / 2:
+            warps = 2 ** max(math.ceil(math.log2(options.num_warps * widest.elements / threads)), 0)
             message = f"The largest tile has {widest.elements} elements for {threads} threads, so most repeat the work."
             fewer = replace(self.build, threads=threads * warps // options.num_warps)
             changed = replace(self.work, resident=fewer.occupancy.blocks, num_warps=warps)
@@ -249,7 +230,7 @@ class _AllFindings(Search):
             factor = 2 ** math.ceil(math.log2(gpu.multiprocessors * 0.8 / work.blocks))
             get = "gets" if work.blocks == 1 else "get"
             message = f"Only {work.blocks} of the {gpu.name}'s {gpu.multiprocessors} multiprocessors {get} a block."
-            remedy = f"Launch {factor} times as many programs: give each a smaller tile, or a part of the loop."
+            remedy = f"Launch {'twice' if factor == 2 else f'{factor} times'} as many programs: {_SPLIT_PROGRAMS}"
             yield Finding(
                 cost("waves", place, message, remedy), self.saving(changes.with_smaller_programs(work, factor))
             )
@@ -261,6 +242,9 @@ class _AllFindings(Search):
             if is_uneven:
                 cause = f"the longest block takes {self.timing.longest_block:.1f} times as long as the mean"
                 remedy = "Give the longest programs the lowest numbers, or split them."
+            elif work.blocks < gpu.multiprocessors:
+                cause = f"there are only {work.blocks} blocks for {gpu.multiprocessors} of them"
+                remedy = f"Launch several times as many programs: {_SPLIT_PROGRAMS}"
             elif self.build.persistent or work.blocks <= slots:
                 cause = f"{math.prod(work.grid):,} programs do not divide evenly among {gpu.multiprocessors} of them"
                 remedy = "Use smaller tiles, so that there are more programs."
@@ -278,9 +262,15 @@ class _AllFindings(Search):
             moved = round(sum(each.elements * each.active * each.element_bytes for each in accesses))
             if 0 < moved <= 32 * self.build.threads:
                 message = f"Each program moves only {moved:,} bytes, so most of its time is waiting."
-                remedy = "Give each program 4 or more times as much, with a larger tile."
+                remedy = "Give each program 4 or more times as much, with a larger tile or several rows."
                 saving = self.saving(changes.with_smaller_programs(work, 1 / 4))
                 yield Finding(cost("small programs", self.build.ttir.location, message, remedy), saving)
+
+
+def _is_scattered(access: Access) -> bool:
+    """Whether few elements of a sampled tile lie next to another."""
+    touched = np.unique(access.addresses[access.addresses >= 0]) if access.addresses is not None else np.zeros(0)
+    return bool(len(touched) > 1 and np.mean(np.diff(touched) == access.element_bytes) < 0.5)
 
 
 def _is_about(remark: Remark, work: Work, op: Op) -> bool:
@@ -303,7 +293,7 @@ def findings_of(work: Work, timing: Timing, remarks: Sequence[Remark]) -> list[F
     unmet = [remark for remark in unmet if remark.remedy != LOAD_ONCE or remark.location[:2] not in said]
     facts = [*map(search.priced, unmet), *search.spills(), *search.serialized_dots(), *repeated, *search.hand_padding()]
     chances = [
-        *search.occupancy(),
+        *low_occupancy(search),
         *search.lost_reuse(),
         *search.shared_operands(),
         *search.idle_lanes(),

@@ -175,7 +175,7 @@ class Timeline:
                 values = region.terminator.operands
             self._issue(loop, weight * iterations)
             self.finish(weight * iterations)
-            self._await_rings(body, began, weight * iterations * min(trips / 8, 1))
+            self._await_rings(loop.regions[-1], began, weight * iterations * min(trips / 8, 1))
         self._loop, self._first_copy, self._fence = outer, None, self._now
         self._pass(values, loop.results)
 

@@ -23,7 +23,7 @@ def exposed_latency(search: Search, explained: Iterable[Location]) -> Iterator[F
     known = {op for location in explained for op in search.loads_under(location)}
     by_loop = defaultdict[Op, list[Op]](list)
     for op in search.loads_under(search.build.ttir.location):
-        if op not in known and (loop := loop_around(op)):
+        if op not in known and (loop := loop_around(op)) and _trips(search.work, loop) >= 2:
             by_loop[loop].append(op)
     for loop, loads in by_loop.items():
         worst = max(loads, key=lambda op: search.stalls.get(op, 0))
@@ -33,22 +33,26 @@ def exposed_latency(search: Search, explained: Iterable[Location]) -> Iterator[F
             yield Finding(cost("latency", worst.location, message, remedy), search.saving(changed))
 
 
+def _trips(work: Work, loop: Op) -> float:
+    return float(work.counts[loop.regions[0]].sum() / work.counts[loop.block].sum())
+
+
 def _why_exposed(search: Search, loop: Op, loads: Sequence[Op], worst: Op) -> tuple[str, str, Work] | None:
     """The cause, the remedy, and the work after it. None if more stages would not fit."""
     work, context, as_written = search.work, search.build.context, search.as_written(worst)
     has_dots, has_own_stages = any(map(is_dot, as_written.walk())), "tt.num_stages" in as_written.attrs
     stages = context.stages_of(as_written)
-    is_scheduled = (has_dots or has_own_stages) and stages > 1
+    is_while = loop.name == "scf.while"
+    is_scheduled = (has_dots or has_own_stages) and stages > 1 and not is_while
 
     def with_stages(count: int) -> str:
         """The launch's num_stages reaches only loops of dots that do not set their own."""
+        if is_while:
+            return f"Write it as a for loop over tl.range(..., num_stages={count})."
         if has_dots and not has_own_stages:
             return f"Use num_stages={count}."
         return f"Loop over tl.range(..., num_stages={count})."
 
-    if loop.name != "scf.for":
-        remedy = "Write it as a for loop over tl.range(..., num_stages=3)."
-        return "a while loop does not prefetch", remedy, changes.with_prefetching(work, loads)
     if is_scheduled and work.transfers[worst].access.op.block is not as_written.regions[0]:
         missing = max(stages - slots_of(worst), 0) if is_async_load(worst) else 0
         changed = (
@@ -73,12 +77,15 @@ def _why_exposed(search: Search, loop: Op, loads: Sequence[Op], worst: Op) -> tu
     step_bytes = sum(access.elements * access.element_bytes for access in accesses)
     if has_dots:
         count = min(context.target.shared_bytes // step_bytes, 3 if context.target.async_copy else 2)
-        cause = "a loop with one stage does not prefetch"
+        cause = f"{'a while loop' if is_while else 'a loop with one stage'} does not prefetch"
         return (cause, with_stages(count), changes.with_first_stages(work, loads, count)) if count > 1 else None
     # The assembler overlaps a few iterations' loads by itself, so only many stages gain on that.
     count = min(max(_RING_BYTES // step_bytes, 3), _MOST_STAGES) if context.target.async_copy else 2
     remedy = f"{with_stages(count)} If the loop allows it, a larger step may gain more."
-    return "this loop does not prefetch", remedy, changes.with_prefetching(work, loads, count)
+    prefetched, longer = changes.with_prefetching(work, loads, count), changes.with_longer_steps(work, [loop], 2)
+    if longer and search.saving(longer) > 4 * search.saving(prefetched):
+        return "it loads little at a time", "Take a step twice as large.", longer
+    return f"{'a while' if is_while else 'this'} loop does not prefetch", remedy, prefetched
 
 
 def short_steps(search: Search) -> Iterator[Finding]:
@@ -93,7 +100,7 @@ def short_steps(search: Search) -> Iterator[Finding]:
         loops = [
             loop for loop in dict.fromkeys(map(loop_around, inner)) if loop and loop.location == as_written.location
         ]
-        trips = (work.counts[loop.regions[0]].sum() / work.counts[loop.block].sum() for loop in loops)
+        trips = (_trips(work, loop) for loop in loops)
         has_one_dot = sum(map(is_dot, as_written.walk())) == 1
         if not has_one_dot or step_bytes > _SHORT_STEP_BYTES or min(trips, default=0) < _FEWEST_TRIPS:
             continue

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tilekit._estimate.assessment import assess
@@ -71,10 +72,11 @@ def explain(launch: Launch, /, *args: Any, gpu: str | None = None, **options: An
     Of an autotuned kernel's configurations, it explains the one with the least estimated time.
     """
     kernel, grid = kernel_and_grid(launch, "tk.explain")
-    sheet, tuner = _data_sheet(gpu), _tuner_in(kernel)
+    sheet, tuner, notes = _data_sheet(gpu), _tuner_in(kernel), []
     if tuner:
         times = estimate(launch, *args, gpu=gpu, progress=False, **options)["estimated_us"]
-        kernel = _held_to(kernel, tuner.configs[int(times.fillna(math.inf).argmin())])
+        best = tuner.configs[int(times.fillna(math.inf).argmin())]
+        kernel, notes = _held_to(kernel, best), [f"This is the configuration with the least estimate: {best}."]
     forecast = Forecast(kernel, grid, args, options, sheet)
     work, latest = forecast.work(), forecast.variant.latest
     # As after `compile`, this is now the kernel's latest call, which is the one that the inspector shows.
@@ -83,7 +85,8 @@ def explain(launch: Launch, /, *args: Any, gpu: str | None = None, **options: An
     latest.remember_arrays(forecast.values)
     compiled = cache_of(innermost(kernel)).latest = public_kernel(forecast.variant)
     announce(compiled)
-    return Explanation(compiled.name, assess(work, all_remarks(forecast.variant)))
+    assessment = assess(work, all_remarks(forecast.variant))
+    return Explanation(compiled.name, replace(assessment, notes=[*notes, *assessment.notes]))
 
 
 def _data_sheet(name: str | None) -> DataSheet:

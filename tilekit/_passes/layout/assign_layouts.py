@@ -325,7 +325,8 @@ def _sunk(ops: list[Op], copies: set[Op]) -> list[Op]:
 def _remark_on_conversion(op: Op, context: Context) -> None:
     warps, target = warps_of(op, context.options.num_warps), context.target
     source, result = (register_layout_of(value.type, warps, target.warp_size) for value in (op["src"], op.result))
-    name = op["src"].name or f"A {'x'.join(map(str, op.result.true_shape))} tile"
+    size = "x".join(map(str, op.result.true_shape))
+    name = op["src"].name or (f"A {size} tile" if "x" in size else f"A tile of {size} elements")
     if shuffle := plan_shuffle(source, result):
         if shuffle.moves:
             context.remark("applied", op.location, f"{name} changes layout by {1 << len(result.register)} shuffles.")

@@ -215,7 +215,8 @@ class _Planner:
             return Declined(Unscheduled.FEWER_BLOCKS)
         iteration, in_flight = Iteration(loop.loop, self.context), overlap.can_stay_in_flight(graph, loop.loads)
         gain = iteration.cycles(loop.stages, in_flight) / iteration.cycles(loop.stages, in_flight, blocks=2) - 1
-        return Declined(Unscheduled.TWO_BLOCKS_ARE_FASTER, gain=round(gain, 1)) if gain > _PRODUCER_GAIN else None
+        reason = Unscheduled.WAITS_FOR_MEMORY if in_flight else Unscheduled.WAITS_FOR_DOTS
+        return Declined(reason, stages=loop.stages) if gain > _PRODUCER_GAIN else None
 
     def consumer_bytes(self, produced: Sequence[Load]) -> int:
         """The most shared memory that a loop needs beside the producer's channels."""

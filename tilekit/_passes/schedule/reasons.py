@@ -58,10 +58,13 @@ class Unscheduled(Reason):
         "two blocks fit on a multiprocessor without one, and only one with it",
         "A larger tile with 8 warps gains more from a producer.",
     )
-    TWO_BLOCKS_ARE_FASTER = (
-        "it would leave no room for a second block on a multiprocessor. Two blocks fill each other's waits, which is "
-        "estimated to make this loop about {gain:.0%} faster",
+    WAITS_FOR_DOTS = (
+        "it would leave no room for a second block, which keeps the tensor cores busy while this one's threads work",
         "A larger tile with 8 warps gains more from a producer.",
+    )
+    WAITS_FOR_MEMORY = (
+        "it would leave no room for a second block, and {stages} such short stages leave one block waiting for memory",
+        "Use more stages, or a larger step.",
     )
     CONSUMER_DECIDES = (
         "what it loads depends on line {line}, which only the consumers compute",
