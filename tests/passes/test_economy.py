@@ -62,3 +62,28 @@ def test_the_rare_path_of_sine_stays_a_loop():
         tl.store(x, tl.sin(tl.load(x)))
 
     assert "nounroll" in kernel.compile(SINGLES, target="sm_90").asm["ptx"]
+
+
+@pytest.mark.parametrize("rows", [1, 8])
+def test_a_tile_that_is_broadcast_from_a_column_is_spread_over_the_threads(rows):
+    @tk.jit
+    def kernel(labels, out, n, ROWS: tl.constexpr):
+        i, total = tl.arange(0, ROWS)[:, None], tl.zeros((ROWS, 1024), tl.float32)
+        label = tl.load(labels + i)
+        for start in range(0, n, 1024):
+            total += tl.where(label == start + tl.arange(0, 1024)[None, :], 1.0, 0.0)
+        tl.store(out + i, tl.sum(total, 1)[:, None])
+
+    compiled = kernel.compile(np.zeros(16, np.int32), SINGLES, 4096, rows, target="sm_90", num_warps=8)
+    assert compiled.asm["mlir"].count("llvm.select") <= 2 * rows * 1024 // 256 + 8
+
+
+def test_a_loaded_tile_is_widened_only_when_it_is_needed():
+    @tk.jit
+    def kernel(x, weights):
+        i = tl.arange(0, 1024)
+        wide, row = tl.load(weights + i).to(tl.float32), tl.load(x + i)
+        tl.store(x + i, (row - tl.sum(row)) * wide)
+
+    text = kernel.compile(SINGLES, np.zeros(16, np.float16), target="sm_90").asm["ttgir"]
+    assert text.index("tt.reduce") < text.index("arith.extf")

@@ -127,7 +127,7 @@ class _Plan:
             given = self.best(self.fixed, tiles) or self.best(self.preferred, tiles)
             if op.name == "ttg.local_load" and op["buffer"].encoding.rank == len(op.result.shape):
                 self.preferred[op.result] = along_rows(op["buffer"], self.warps(op), self.context.target.warp_size)
-            if op.name == "tt.broadcast" and isinstance(given, Linear) and self.is_small(op):
+            if op.name == "tt.broadcast" and given and not self.suits_broadcast(given, op):
                 given = square_shares(op.result.shape, self.warps(op), self.context.target.warp_size)
             if layout := op.attrs.get("layout") or (given and result_layout(op, given)):
                 self.preferred.update(dict.fromkeys(op.results, layout))
@@ -136,6 +136,14 @@ class _Plan:
         remaining = iter(wanted)
         self.operands[op] = [next(remaining) if is_tile(value) else None for value in op.operands]
         self.fixed.update(zip(filter(is_tile, op.results), results))
+
+    def suits_broadcast(self, layout: Encoding, op: Op) -> bool:
+        """A column's layout may have no threads along the rows, so that many would each hold the same whole row."""
+        if isinstance(layout, Linear) and self.is_small(op):
+            return False
+        shape, threads = op.result.shape, self.warps(op) * self.context.target.warp_size
+        fair_share = max(math.prod(shape) // threads, 1)
+        return bool(_strength(layout)) or 1 << len(layout.register_layout(shape).register) <= fair_share
 
     def is_small(self, op: Op) -> bool:
         return math.prod(op.operands[0].shape) <= self.warps(op) * self.context.target.warp_size
@@ -256,8 +264,7 @@ class _Rewrite:
         if value in self.small_sources:
             return self.carry_again(value, layout)
         # It is cheaper to convert a tile before it is widened.
-        is_widened = op is not None and op.name in _WIDENINGS and op["src"].element.bits < value.element.bits
-        if op is None or (held is not None and not is_widened):
+        if op is None or (held is not None and not _widens(op)):
             location = (op or value.block.parent or value.block.terminator).location
             copy = Op("ttg.convert_layout", [value], [with_encoding(value.type, layout)], location=location)
             copy.result.name = value.name
@@ -298,7 +305,12 @@ class _Rewrite:
             ops += self.added[op]
         free = {copy for op in block.ops if op not in self.plan.operands for copy in self.added[op]}
         late = {op for op in ops if (_expands(op) if op.name == "ttg.convert_layout" else op in free)}
+        late |= {op for op in ops if _widens(op) and op["src"].made_by("tt.load")}
         block.set_ops(_sunk(ops, late))
+
+
+def _widens(op: Op) -> bool:
+    return op.name in _WIDENINGS and op["src"].element.bits < op.result.element.bits
 
 
 def _expands(conversion: Op) -> bool:
