@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from tilekit._analysis.liveness import role_of
 from tilekit._codegen.emitter import Reg
 from tilekit._codegen.shapes import are_real, coordinates
 from tilekit._codegen.state import Lowering, Tile, rule
@@ -23,13 +24,22 @@ def _run_iteration(state: Lowering, block: Block, regs: Sequence[Reg]) -> list[R
     return passed
 
 
+def _is_copying_producer(loop: Op) -> bool:
+    _, role = role_of(loop) or (None, 0)
+    return role > 0 and any(op.name == "ttg.async_copy_global_to_local" for op in loop.regions[0].ops)
+
+
 @rule("scf.for")
 def _for(state: Lowering, op: Op) -> list[Tile]:
     bounds = [state.scalar(value) for value in controls_of(op)]
     emit, inits = state.emit, state.flatten(op.rest)
 
     def iterate(induction_var: Reg, carried: list[Reg]) -> list[Reg]:
-        return _run_iteration(state, op.regions[0], [induction_var, *carried])
+        regs = [induction_var, *carried]
+        # Left to itself, LLVM would carry a pointer for each copy in place of the one offset that they all share.
+        if _is_copying_producer(op):
+            regs = list(map(state.primitives.opaque, regs))
+        return _run_iteration(state, op.regions[0], regs)
 
     def iterate_then_test(regs: list[Reg]) -> tuple[Reg, list[Reg]]:
         passed, induction_var = iterate(regs[0], regs[1:]), emit.binary("add", regs[0], bounds[2])

@@ -82,6 +82,10 @@ class TargetLowering(ABC):
     @abstractmethod
     def barrier(self, number: int, threads: int) -> None: ...
 
+    def opaque(self, reg: Reg) -> Reg:
+        """The same value, of which LLVM knows nothing."""
+        return reg
+
     def end_iteration(self) -> None:  # noqa: B027
         """Whatever the vendor's tools need at the end of a loop's body."""
 

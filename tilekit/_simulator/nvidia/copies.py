@@ -9,7 +9,7 @@ from tilekit._simulator import global_memory
 from tilekit._simulator.counters import count_global
 from tilekit._simulator.nvidia.mbarrier import Mbarriers
 from tilekit._simulator.nvidia.memory import CACHE_HINTS, SHARED, count_shared
-from tilekit._simulator.nvidia.ptx import I32, Statement, Unknown, instruction
+from tilekit._simulator.nvidia.ptx import I32, PRED, Statement, Unknown, instruction
 from tilekit._simulator.queues import WorkQueue
 from tilekit._simulator.threads import Threads
 
@@ -48,8 +48,12 @@ def _copy(statement: Statement) -> None:
         threads.batch.unit(_Copies).add(shared.begin_write(threads, "copy", offsets, data, threads.in_cluster))
         count_shared(threads, "copy", offsets, size)
 
-    inputs = [statement.address(destination), statement.address(source), statement.read(present, I32)]
-    statement.effect(copy, inputs)
+    if statement.scope.types.get(present) == PRED:  # it says to ignore the source
+        ignored = statement.read(present, PRED)
+        count = statement.listing.pure(lambda ignores: np.where(ignores, 0, size).astype(I32), ignored)
+    else:
+        count = statement.read(present, I32)
+    statement.effect(copy, [statement.address(destination), statement.address(source), count])
 
 
 @instruction("cp.async.commit_group")

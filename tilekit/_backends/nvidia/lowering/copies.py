@@ -60,8 +60,8 @@ def _copy(state: Lowering, op: Op) -> None:
         if mask is None:
             ptx(emit, f"{opcode} %, %, {size};", *places, guard=guard)
         else:
-            present = emit.select(state[mask][first], emit.constant(size), 0)
-            ptx(emit, f"{opcode} %, %, {size}, %;", *places, present, guard=guard)
+            ignores_source = emit.binary("xor", state[mask][first], emit.constant(1, "i1"))
+            ptx(emit, f"{opcode} %, %, {size}, %;", *places, ignores_source, guard=guard)
 
 
 @rule("ttg.async_commit_group", "nvidia")

@@ -251,7 +251,13 @@ class NvidiaLowering(TargetLowering):
         return best and emit.cast("bitcast", negatives_reversed(best), "f32")
 
     def barrier(self, number: int, threads: int) -> None:
-        ptx(self.emit, "bar.sync %, %;", number, threads)
+        if threads == 32:
+            self.warp_barrier()
+        else:
+            ptx(self.emit, "bar.sync %, %;", number, threads)
+
+    def opaque(self, reg: Reg) -> Reg:
+        return self._compute(f"mov.b{reg.bits}", [reg], reg.type) if reg.type in ("i32", "i64") else reg
 
     def warp_barrier(self) -> None:
         ptx(self.emit, "bar.warp.sync 0xffffffff;")
