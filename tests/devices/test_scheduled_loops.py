@@ -286,3 +286,48 @@ def test_a_small_operand_after_the_loop_does_not_hold_back_the_one_before_it():
     blocks = (A, [64, 256]), (b, [256, 16]), (b, [16, 16])
     kernel[(1,)](*(TensorDescriptor.from_tensor(*each) for each in blocks), out, 2048, num_stages=2)
     same(out, exact(A[:, :256], b.reshape(8, 256, 16).sum(0)) + b[:16].sum(0))
+
+
+@tk.jit
+def shared_keys_and_values(q, cache, table, out, pages):
+    """Its queries and two stages leave no room for the output's way through shared memory."""
+    i, wide = tl.arange(0, 64), tl.arange(0, 512)
+    queries, more_queries = tl.load(tile(q, 576, i, wide)), tl.load(tile(q + 512, 576, i, i))
+    acc, total = tl.zeros((64, 512), tl.float32), tl.zeros((64,), tl.float32)
+    for page in range(pages):
+        rows = tl.load(table + page) * 64 + i
+        keys, more_keys = tl.load(tile(cache, 576, rows, wide)), tl.load(tile(cache + 512, 576, rows, i))
+        scores = tl.dot(queries, keys.T) + tl.dot(more_queries, more_keys.T)
+        weights = tl.maximum(scores - tl.max(scores, 1)[:, None], -3.0)
+        total += tl.sum(weights, 1)
+        acc = tl.dot(weights.to(tl.float16), keys, acc)
+    tl.store(tile(out, 512, i, wide), acc + total[:, None])
+
+
+@pytest.mark.devices("sim:sm_90", "cuda:sm_90")
+def test_an_epilogue_in_the_buffers_of_a_producer():
+    q, cache = small_ints(0, (64, 576), np.float16, 1), small_ints(1, (3, 64, 576), np.float16, 1)
+    table, out = np.int32([2, 0, 1]), blank((64, 512), np.float32)
+    shared_keys_and_values[(1,)](q, cache, table, out, 3, num_warps=8, num_stages=2)
+    scores = np.stack([exact(q, page.T) for page in cache])
+    weights = np.maximum(scores - scores.max(2, keepdims=True), -3)
+    same(out, exact(weights, cache[..., :512]).sum(0) + weights.sum((0, 2))[:, None])
+
+
+@tk.jit
+def recurrence(x, gates, out, steps):
+    i, state = tl.arange(0, 32), tl.zeros((32,), tl.float32)
+    for step in range(steps):
+        state = state * tl.load(gates + step * 32 + i) + tl.load(x + step * 32 + i)
+        tl.store(out + step * 32 + i, state)
+
+
+@pytest.mark.parametrize("steps, in_place", [(0, False), (3, False), (19, False), (19, True)])
+def test_a_recurrence(steps, in_place):
+    x, gates = small_ints(0, (21, 32), np.float32), small_ints(1, (21, 32), np.float16, 1)
+    expected, given, state = x.copy(), x.copy(), 0
+    for step in range(steps):  # in place, each step writes what the next one reads
+        state = expected[step + 1] = state * gates[step] + (expected if in_place else x)[step]
+    out = given if in_place else x.copy()
+    recurrence[(1,)](given, gates, out[1:], steps, num_warps=2)
+    same(out, expected)

@@ -128,3 +128,30 @@ def test_persistence_does_not_make_a_wide_int8_matmul_spill(result):
     operand = np.zeros(16, np.int8)
     compiled = kernel.compile(operand, operand, np.zeros(16, result), 4096, 4096, 4096, target="sm_90", num_warps=8)
     assert "tk.cluster_id" in compiled.asm["ttgir"] and compiled.spills == 0
+
+
+def test_an_epilogue_takes_over_the_buffers_of_a_producer_and_a_sum_runs_beside_the_last_dot():
+    arguments = HALVES, HALVES, INDICES, SINGLES, 8
+    compiled = loops.shared_keys_and_values.compile(*arguments, target="sm_90", num_warps=8, num_stages=2)
+    assert loads_of(compiled)["keys"][1:] == ("producer", "tma")
+    ops = compiled.schedule().query("op in ('tt.dot', 'tt.reduce')").op.tolist()
+    assert ops == ["tt.dot", "tt.dot", "tt.reduce", "tt.dot", "tt.reduce"]
+
+
+@pytest.mark.parametrize("target, stages, buffers", [("sm_80", 3, [8, 8]), ("sm_80", 1, []), ("sm_75", 3, [])])
+def test_a_recurrence_is_prefetched_far_ahead(target, stages, buffers):
+    compiled = loops.recurrence.compile(SINGLES, HALVES, SINGLES.copy(), 64, target=target, num_stages=stages)
+    assert compiled.schedule().query("unit == 'cp.async'").buffers.tolist() == buffers
+
+
+@pytest.mark.parametrize("K, N, role", [(128, 64, "all"), (256, 64, "producer"), (128, 256, "producer")])
+def test_a_short_loop_over_small_tiles_gets_no_producer(K, N, role):
+    @tk.jit
+    def kernel(a, b, out, K: tl.constexpr, N: tl.constexpr):
+        i, n, acc = tl.arange(0, 64), tl.arange(0, N), tl.zeros((64, N), tl.float32)
+        for k in range(0, K, 64):
+            acc = tl.dot(tl.load(loops.tile(a, K, i, k + i)), tl.load(loops.tile(b, N, k + i, n)), acc)
+        tl.store(loops.tile(out, N, i, n), acc)
+
+    compiled = kernel.compile(HALVES, HALVES, SINGLES, K, N, target="sm_90")
+    assert set(compiled.schedule().query("unit in ('tma', 'cp.async')").role) == {role}

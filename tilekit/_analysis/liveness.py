@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from tilekit._ir import BUFFER_VIEWS, Effect, Function, Op, Value, flows
 from tilekit._ir.buffers import ALLOCATIONS, is_buffer
@@ -33,8 +33,11 @@ def allocations_of(function: Function) -> defaultdict[Value, set[Op]]:
     return found
 
 
-def lifetimes(function: Function, borrowers: list[Op]) -> dict[Op, tuple[int, int]]:
-    """For each allocation and borrower of scratch memory, the first and last op that it spans, in walk order."""
+def lifetimes(function: Function, borrowers: list[Op], drained: Collection[Op] = ()) -> dict[Op, tuple[int, int]]:
+    """For each allocation and borrower of scratch memory, the first and last op that it spans, in walk order.
+
+    The kernel's own warps wait for all that other roles do to a `drained` buffer, so it ends with their last use.
+    """
     ops = list(function.body.walk())
     first = {op: position for position, op in enumerate(ops)}
     last = dict(first)
@@ -50,6 +53,10 @@ def lifetimes(function: Function, borrowers: list[Op]) -> dict[Op, tuple[int, in
         # A loop comes back to its earlier ops, and the regions of a warp_specialize all run at once.
         around = set(allocation.ancestors())
         repeating = [outer for outer in user.ancestors() if outer.name in _REPEATING and outer not in around]
+        if allocation in drained and (role := role_of(user)):
+            if role[1]:
+                return
+            repeating.remove(role[0])
         carrier = [user.block.parent] if user.definition.terminator and user.block.parent else []
         for holder in [user, *repeating, *carrier]:
             start, end = spans[allocation]

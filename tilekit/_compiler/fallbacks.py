@@ -72,7 +72,9 @@ class Fallbacks:
         available = failed.target.shared_bytes
         largest = max(failed.prefetches, key=lambda loop: loop.stages * loop.stage_bytes, default=None)
         # A producer's buffers, and those that TMA stores go through, live longer than a pipelined loop's.
-        if self._drop(failed, ("producer", "tma"), "to save shared memory.", "Use smaller tiles or fewer stages."):
+        # Without persistence, an epilogue can at least take over the producer's.
+        long_lived = "persistent", "producer", "tma"
+        if self._drop(failed, long_lived, "to save shared memory.", "Use smaller tiles or fewer stages."):
             return True
         if largest:
             self._limit_stages(largest, largest.stages + excess // -largest.stage_bytes)

@@ -12,6 +12,7 @@ from tilekit._ir.types import I64, BufferType, TensorType, is_padded
 from tilekit._layouts import Encoding, NvmmaShared, SwizzledShared, padded_shape, round_up
 
 ALLOCATIONS = ("ttg.local_alloc", TMEM_ALLOC)
+DRAINED = "tk.drained"  # marks a buffer that a producer fills, and whose every fill the consumers wait for
 UNSWIZZLED = SwizzledShared(1, 1, 1, (0,))
 
 

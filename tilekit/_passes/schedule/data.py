@@ -77,6 +77,7 @@ class LoopSchedule:
     transfers: list[Transfer] = field(default_factory=list)  # of `loads`
     dots_stay_in_flight: bool = False  # from one iteration into the next
     has_hoisted_dots: bool = False
+    has_late_reductions: bool = False
     slices: int = 0  # of K, under AMD's pingpong. With more than one, half the waves run a cluster behind
 
     def has(self, action: Action) -> bool:

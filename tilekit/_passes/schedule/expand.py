@@ -8,7 +8,7 @@ from tilekit._backends.channels import Channel, Ring
 from tilekit._backends.registry import backend_of
 from tilekit._context import Context
 from tilekit._ir import Block, Builder, Function, Op, Value, substitute
-from tilekit._ir.buffers import read_slice
+from tilekit._ir.buffers import DRAINED, read_slice
 from tilekit._ir.channel_ops import AWAIT_DOTS, WAIT
 from tilekit._ir.loops import ForOp
 from tilekit._passes.schedule.channels import lower_channels, receive, send
@@ -77,6 +77,8 @@ def _expand_roles(
     start = Builder(function.body, location, function.body.ops[0])
     channels = dict.fromkeys([*producer.channels, *(each.channel for each in schedule.accumulations)])
     rings = {channel: backend_of(context.target).ring(channel, start) for channel in channels}
+    if not schedule.accumulations and not schedule.requested_dots:
+        _note_drained([ring for channel, ring in rings.items() if channel.blocks == 1])
     if schedule.accumulations:
         _receive_in_mma_warp(roles, [each for each in producer.transfers if each.channel.read_by_mma_warp])
         lower_channels(roles.mma_warp, rings)
@@ -84,6 +86,11 @@ def _expand_roles(
     lower_channels(roles.producer, rings)
     for ring in rings.values():
         ring.close(Builder.before(roles.producer.terminator))
+
+
+def _note_drained(rings: Sequence[Ring]) -> None:
+    for allocation in (buffer.op for ring in rings for buffer in ring.buffers if buffer.op):
+        allocation.attrs[DRAINED] = True
 
 
 def _send_from_producer(roles: Roles, producer: Producer, loops: Sequence[LoopSchedule]) -> set[Op]:

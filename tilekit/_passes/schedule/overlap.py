@@ -1,11 +1,12 @@
 """Orders a loop's work so that asynchronous dots run while the threads do something else.
 
-There are four presets, tried in this order:
+There are five presets, tried in this order:
 
 - In flight. Dots that only accumulate are waited for in the next iteration, as in a matmul.
 - Delayed. Dots that accumulate operands which threads compute move one stage later, and run while the threads compute
   the next iteration's. That is FlashAttention-3's schedule, and it also hides the unpacking of weights.
 - Hoisted. A dot starts as soon as the one before it, if it needs none of the work between them.
+- Late reductions. One that no dot needs, such as softmax's sum, runs while the last dot does.
 - In turns. If a loop's dots stand together, one warp group's run while another group scales or reads operands.
 """
 
@@ -111,6 +112,18 @@ def hoist_dots(graph: LoopGraph, loads: Sequence[Load]) -> list[Op]:
         moved = [op for op in order[place:] if op in moving]
         order = order[:place] + moved + [op for op in order[place:] if op not in moving]
     return order
+
+
+def sink_reductions(graph: LoopGraph, order: Sequence[Op]) -> list[Op]:
+    """The nodes, with the reductions that only a later iteration needs moved after the start of the last dot."""
+    last_dot = [op for op in order if op in graph.async_dots][-1]
+    before, after = order[: order.index(last_dot) + 1], order[order.index(last_dot) + 1 :]
+    moving: set[Op] = set()
+    for reduction in (op for op in before if op.name == "tt.reduce"):
+        following = {op for result in reduction.results for op in graph.dependents(result) if op in before}
+        if all(effects_of(op) is Effect.NONE and not op.definition.is_dot for op in following):
+            moving |= {reduction, *following}
+    return [*(op for op in before if op not in moving), *(op for op in before if op in moving), *after]
 
 
 def _late_ops(variable: Carried, graph: LoopGraph) -> list[Op]:

@@ -16,16 +16,18 @@ from tilekit._context import Context, Prefetch, fewer_stages
 from tilekit._ir import Function, Op
 from tilekit._ir.loops import ForOp, loops_in
 from tilekit._ir.tensor_memory_ops import TMEM_DOT
+from tilekit._passes.memory.short_loops import is_short
 from tilekit._passes.schedule import mma_role, overlap, pingpong, sizing
 from tilekit._passes.schedule.data import Action, KernelSchedule, Load, LoopSchedule, Persistence, Producer, Role, Step
 from tilekit._passes.schedule.graph import LoopGraph
 from tilekit._passes.schedule.iteration import Iteration
 from tilekit._passes.schedule.partition import Partition, size_producer
 from tilekit._passes.schedule.persistent import plan_persistence
+from tilekit._passes.schedule.plain_loops import loads_worth_prefetching, recurrence_stages
 from tilekit._passes.schedule.reasons import Unscheduled, disabled
 from tilekit._passes.schedule.registers import available_registers, delayed_registers, peak_registers
 from tilekit._passes.schedule.requested_dots import obstacle_to_requests
-from tilekit._passes.schedule.transport import choose_transports, row_loads
+from tilekit._passes.schedule.transport import choose_transports
 from tilekit._reasons import Declined
 
 _MOST_GROUPS_IN_TURN = 4
@@ -43,7 +45,8 @@ def plan_kernel(function: Function, context: Context) -> KernelSchedule:
 
 def _is_scheduled(loop: ForOp, context: Context) -> bool:
     is_asked_for = "tt.num_stages" in loop.op.attrs
-    return is_asked_for or any(op.definition.is_dot for op in loop.body.ops) or bool(row_loads(loop, context))
+    has_dot = any(op.definition.is_dot for op in loop.body.ops)
+    return is_asked_for or has_dot or bool(loads_worth_prefetching(loop, context))
 
 
 def _in_source_order(ops: Sequence[Op]) -> list[Step]:
@@ -55,7 +58,10 @@ class _Planner:
         self.function = function
         self.context = context
         aliases = Aliases(function, context.options)
-        self.graphs = {LoopSchedule(loop, context.stages_of(loop.op)): LoopGraph(loop, aliases) for loop in loops}
+        self.graphs = {
+            LoopSchedule(loop, recurrence_stages(loop, context) or context.stages_of(loop.op)): LoopGraph(loop, aliases)
+            for loop in loops
+        }
         self.registers = {
             loop: peak_registers(graph, _in_source_order(graph.nodes), context) for loop, graph in self.graphs.items()
         }
@@ -160,6 +166,8 @@ class _Planner:
             return declined
         if all(loop.stages < 2 for loop in with_dots):
             return Declined(Unscheduled.ONE_STAGE)
+        if all(is_short(loop.loop, self.context) for loop in with_dots):
+            return Declined(Unscheduled.SHORT)
         if not any(self.graphs[loop].async_dots for loop in with_dots) and (declined := self.beside_blocking(loads)):
             return declined
         if staged := next((load for load in loads if load.buffer and not load.copy.is_async), None):
@@ -219,11 +227,14 @@ class _Planner:
         return Declined(reason, stages=loop.stages) if gain > _PRODUCER_GAIN else None
 
     def consumer_bytes(self, produced: Sequence[Load]) -> int:
-        """The most shared memory that a loop needs beside the producer's channels."""
-        return max(
+        """The most shared memory that a loop, or a dot outside the loops, needs beside the producer's channels."""
+        of_loops = [
             loop.stages * sizing.stage_bytes(loop.loads) + sizing.resident_bytes(graph, [*loop.loads, *produced])
             for loop, graph in self.graphs.items()
-        )
+        ]
+        in_loops = {dot for graph in self.graphs.values() for dot in graph.dots}
+        other_dots = [op for op in self.function.body.walk() if op.definition.is_dot and op not in in_loops]
+        return max(of_loops + [sizing.operand_bytes(dot, produced) for dot in other_dots])
 
     def choose_persistence(self) -> None:
         dot_loops = [loop.loop.op for loop in self.schedule.loops if loop.produced]
@@ -260,7 +271,11 @@ class _Planner:
         if producer:
             available = self.backend.consumer_registers(context, producer.registers, producer.blocks)
         order = graph.nodes if graph.nested_work() else overlap.hoist_dots(graph, loads)
-        if peak_registers(graph, _in_source_order(order), context) > max(available, self.registers[loop]):
+
+        def fits(ops: Sequence[Op]) -> bool:
+            return peak_registers(graph, _in_source_order(ops), context) <= max(available, self.registers[loop])
+
+        if not fits(order):
             order = graph.nodes
         loop.has_hoisted_dots = order != graph.nodes
         has_dot_in_branch = any(op.definition.is_dot for node in order if node.name == "scf.if" for op in node.walk())
@@ -270,6 +285,8 @@ class _Planner:
                 return delayed
             outcome = "No dot of this loop is delayed to overlap the next iteration"
             context.decline(loop.loop.op.location, outcome, delayed, "overlap")
+        if not graph.nested_work() and (sunk := overlap.sink_reductions(graph, order)) != order and fits(sunk):
+            order, loop.has_late_reductions = sunk, True
         return overlap.in_turns(graph, order, loads, self.may_take_turns(loop))
 
     def may_take_turns(self, loop: LoopSchedule) -> bool:

@@ -61,6 +61,8 @@ def _remark_on_loop(loop: LoopSchedule, channels: dict[Op, Channel], context: Co
         _applied(context, "pipeline", op, f"This loop prefetches {_listed(loop.loads, channels)}.")
     if loop.has_hoisted_dots:
         _applied(context, "overlap", op, "Dots that do not depend on each other start together, ahead of other work.")
+    if loop.has_late_reductions:
+        _applied(context, "overlap", op, "Reductions that no dot needs run while the last dot does.")
     for step in loop.steps:
         if step.op and step.op.definition.is_dot and step.stage > 0:
             message = (

@@ -9,7 +9,7 @@ from tilekit._analysis.occupancy import blocks_by_shared_memory, shared_bytes_ea
 from tilekit._analysis.slices import viewed_buffer
 from tilekit._backends.channels import Channel, Lane
 from tilekit._context import Context
-from tilekit._ir import BUFFER_VIEWS, Block, Function, Op, users
+from tilekit._ir import BUFFER_VIEWS, Block, Function, Op, Value, users
 from tilekit._ir.buffers import is_buffer
 from tilekit._ir.rewriter import enclosing
 from tilekit._ir.tensor_memory_ops import in_tensor_memory
@@ -32,9 +32,19 @@ def is_small(load: Load, loads: Sequence[Load]) -> bool:
 
 def resident_bytes(graph: LoopGraph, loads: Sequence[Load]) -> int:
     """Of the buffers that the loop needs whatever its stages: operands from before it, and those that threads fill."""
+    return _bytes_beside_slots(list(graph.users), loads)
+
+
+def operand_bytes(dot: Op, loads: Sequence[Load]) -> int:
+    """Of the buffers that threads fill for the dot."""
+    reads = [value.made_by("ttg.local_load") for value in dot.operands]
+    return _bytes_beside_slots([*dot.operands, *(read["buffer"] for read in reads if read)], loads)
+
+
+def _bytes_beside_slots(values: Sequence[Value], loads: Sequence[Load]) -> int:
     slots = {load.op.result: load.buffer for load in loads if load.copy.is_async}
     total = 0
-    for buffer in dict.fromkeys(viewed_buffer(value) for value in list(graph.users) if is_buffer(value)):
+    for buffer in dict.fromkeys(viewed_buffer(value) for value in values if is_buffer(value)):
         source = buffer.op.get("src") if buffer.op and buffer.op.name == "ttg.local_alloc" else None
         if not in_tensor_memory(buffer.type) and (source is None or slots.get(source) != buffer.type):
             total += size_in_bytes(buffer.type)
@@ -101,6 +111,16 @@ def _grouped(loads: Sequence[Load], time_of: Callable[[Op], tuple[int, int]], ma
     return list(groups.values())
 
 
+def _times_of(loop: LoopSchedule, may_join: bool) -> dict[Op, tuple[int, int]]:
+    """Each op's stage and place. If they `may_join`, the dots of one sum count as one, and so wait only once."""
+    times = {step.op: (step.stage, number) for number, step in enumerate(loop.steps) if step.op}
+    for dot in [op for op in times if may_join and is_async_dot(op)]:
+        previous = dot["c"].op
+        if previous in times and is_async_dot(previous) and loop.stage_of(previous) == loop.stage_of(dot):
+            times[dot] = times[previous]
+    return times
+
+
 def connect_producer(
     schedule: KernelSchedule, producer: Producer, loads: Sequence[Load], function: Function, context: Context
 ) -> None:
@@ -113,11 +133,11 @@ def connect_producer(
     last_use: dict[Channel, tuple[Block, int]] = {}
     for block, in_block in by_block.items():
         loop = schedules.get(block)
-        times = {step.op: (step.stage, number) for number, step in enumerate(loop.steps if loop else ())}
         # A group is fetched where its last load stands. Past an inner loop's loads, that would be too late.
         may_join = loop is not None and not any(
             loop.loop.op in load.op.ancestors() for load in loads if load not in in_block
         )
+        times = _times_of(loop, may_join) if loop else {}
         for group in _grouped(in_block, lambda op: times.get(op) or (0, position[op]), may_join):  # noqa: B023
             # In a scheduled loop a slot may be held into the next iteration, so the channel is busy throughout.
             readers = [enclosing(block, reader) for load in group for reader in readers_of(load)]

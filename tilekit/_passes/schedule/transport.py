@@ -20,19 +20,19 @@ from tilekit._backends.registry import backend_of
 from tilekit._context import Context
 from tilekit._ir import Effect, Op, effects_of, users
 from tilekit._ir.buffers import buffer_for, layout_of_block, swizzled_for
-from tilekit._ir.loops import ForOp
 from tilekit._ir.tile_ops import LOADS, is_volatile
 from tilekit._ir.types import BufferType, size_in_bytes
 from tilekit._layouts import Blocked, blocked_for, log2
 from tilekit._passes.memory.coalesce import layout_for_access
 from tilekit._passes.schedule.data import Load
 from tilekit._passes.schedule.graph import LoopGraph
+from tilekit._passes.schedule.plain_loops import loads_worth_prefetching
 from tilekit._passes.schedule.reasons import Unscheduled
 from tilekit._passes.schedule.registers import loaded_registers, threads_of
 from tilekit._reasons import Declined
 
 _SIDE_SHARE = 8  # a side load is at most this many times smaller than the loop's operands
-_VECTOR_BYTES, _LINE_BYTES = 16, 128
+_LINE_BYTES = 128
 _MOST_INDICES = 512  # of an index load that waits in registers
 
 
@@ -55,7 +55,7 @@ def choose_transports(graph: LoopGraph, info: InfoMap, spare_registers: int, con
     tiles = [op for op in graph.nodes if op.name in LOADS and op.result.shape]
     is_asked_for = "tt.num_stages" in graph.loop.op.attrs
     wanted = [op for op in tiles if is_asked_for or feeds_dot(op) or (graph.async_dots and op.name != "tt.load")]
-    rows = [] if is_asked_for or graph.dots else row_loads(graph.loop, context)
+    rows = [] if is_asked_for else loads_worth_prefetching(graph.loop, context)
     wanted_bytes = sum(size_in_bytes(op.result.type) for op in wanted)
     sides = [op for op in tiles if op not in wanted and size_in_bytes(op.result.type) * _SIDE_SHARE <= wanted_bytes]
     addresses = {op: graph.slice(op.operands) for op in wanted + sides + rows}
@@ -79,20 +79,6 @@ def choose_transports(graph: LoopGraph, info: InfoMap, spare_registers: int, con
             load = load._replace(layout=for_gather(load.layout, op, context.options.num_warps))
         chosen.append(load._replace(index_loads=index_loads, is_side=op in sides))
     return sorted(chosen, key=lambda load: graph.nodes.index(load.op))
-
-
-def row_loads(loop: ForOp, context: Context) -> list[Op]:
-    """The large loads of a loop that reads a row, reduces it and writes one, as a normalization's backward pass does.
-
-    Such kernels often run one program on a multiprocessor, which leaves memory idle during each reduction.
-    """
-    ops, names = loop.body.ops, {op.name for op in loop.body.walk()}
-    if not {"tt.reduce", "tt.store"} <= names or not names.isdisjoint(("scf.for", "scf.while")):
-        return []
-    least = _VECTOR_BYTES * threads_of(context)
-    loads = [op for op in ops if op.name == "tt.load" and op.result.shape and size_in_bytes(op.result.type) >= least]
-    ring_bytes = context.stages_of(loop.op) * sum(size_in_bytes(op.result.type) for op in loads)
-    return loads if ring_bytes <= context.target.shared_bytes // 2 else []
 
 
 def _is_small_load(op: Op) -> bool:
