@@ -87,3 +87,16 @@ def test_a_loaded_tile_is_widened_only_when_it_is_needed():
 
     text = kernel.compile(SINGLES, np.zeros(16, np.float16), target="sm_90").asm["ttgir"]
     assert text.index("tt.reduce") < text.index("arith.extf")
+
+
+def test_lanes_share_out_the_sums_of_many_columns():
+    @tk.jit
+    def kernel(x, out):
+        rows, columns = tl.arange(0, 32), tl.arange(0, 8)
+        tl.store(out + columns, tl.sum(tl.load(x + rows[:, None] * 8 + columns[None, :]).to(tl.float32), 0))
+
+    x, out = np.arange(256, dtype=np.float16).reshape(32, 8), np.zeros(8, np.float32)
+    with tk.use_device("sim:sm_80"):
+        compiled = kernel[(1,)](x, out, num_warps=1)
+    assert out.tolist() == x.sum(0, np.float32).tolist()
+    assert compiled.asm["ptx"].count("shfl.sync") <= (4 + 2 + 1) + 2 + 8  # five butterflies of eight would take 40

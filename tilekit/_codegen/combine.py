@@ -22,6 +22,8 @@ Row = Sequence[Reg]
 Rows = dict[int, Row]
 Combine = Callable[[Row, Row], Row]
 
+_LEAST_STEPS = 4  # of a butterfly, for which scattering and gathering take half as many shuffles
+
 
 def _rows(layout: RegisterLayout, tiles: Sequence[Tile]) -> Rows:
     return dict(zip(combinations(layout.register), zip(*tiles)))
@@ -72,9 +74,40 @@ def _fold(
         }
         if whole:
             return whole
-    for lane_bit in (layout.lane.index(bit) for bit in bits if bit in layout.lane):
+    lane_bits = [layout.lane.index(bit) for bit in bits if bit in layout.lane]
+    result_bits = [bit for bit in layout.register if bit and bit not in bits]
+    if name and state.primitives.has_slow_shuffles and len(lane_bits) >= _LEAST_STEPS and len(result_bits) >= 2:
+        return _scatter_and_gather(state, rows, result_bits, lane_bits, combine)
+    return _butterfly(state, rows, lane_bits, combine)
+
+
+def _butterfly(state: Lowering, rows: Rows, lane_bits: Sequence[int], combine: Combine) -> Rows:
+    for lane_bit in lane_bits:
         rows = {at: combine(row, [state.shuffle(reg, 1 << lane_bit) for reg in row]) for at, row in rows.items()}
     return rows
+
+
+def _scatter_and_gather(
+    state: Lowering, rows: Rows, result_bits: Sequence[int], lane_bits: Sequence[int], combine: Combine
+) -> Rows:
+    """At each step a lane hands half of its results to its partner. In the end, all fetch each from where it is."""
+    emit, steps, own = state.emit, list(zip(result_bits, lane_bits)), rows
+    for bit, lane_bit in steps:
+        is_upper, halves = _has_bit(state, lane_bit), [at for at in own if not at & bit]
+        kept = {at: _choose(state, is_upper, own[at | bit], own[at]) for at in halves}
+        sent = {at: _choose(state, is_upper, own[at], own[at | bit]) for at in halves}
+        own = {at: combine(kept[at], [state.shuffle(reg, 1 << lane_bit) for reg in sent[at]]) for at in halves}
+    own = _butterfly(state, own, lane_bits[len(steps) :], combine)
+
+    scattered = sum(bit for bit, _ in steps)
+    other_lane_bits = state.target.warp_size - 1 - sum(1 << lane_bit for lane_bit in lane_bits)
+    first_lane = emit.binary("and", state.team.thread, other_lane_bits)
+
+    def fetched(at: int) -> Row:
+        holder = emit.add(first_lane, sum(1 << lane_bit for bit, lane_bit in steps if at & bit))
+        return [state.shuffle(reg, holder) for reg in own[at & ~scattered]]
+
+    return {at: fetched(at) for at in rows}
 
 
 def _added_in_pairs(state: Lowering, rows: Rows, partner: int, bits: Sequence[int]) -> Rows:

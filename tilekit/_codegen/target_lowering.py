@@ -15,6 +15,8 @@ from tilekit._targets import Options, Target
 class TargetLowering(ABC):
     """Global addresses are i64 and shared ones i32. Memory moves as words: integers of 8 to 64 bits."""
 
+    has_slow_shuffles = False  # whether it pays to save one with a select
+
     def __init__(self, emit: Emitter, target: Target) -> None:
         self.emit = emit
         self.target = target

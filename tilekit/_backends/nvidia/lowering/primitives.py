@@ -100,6 +100,8 @@ def _matrices(count: int, transposed: bool) -> str:
 
 
 class NvidiaLowering(TargetLowering):
+    has_slow_shuffles = True
+
     def kernel_attributes(self, threads: int, registers: int | None, options: Options) -> str:
         limit = f", nvvm.maxnreg = {registers} : i32" if registers else ""
         return f"nvvm.kernel, nvvm.reqntid = array<i32: {threads}>{limit}"
