@@ -294,3 +294,8 @@ def test_a_loop_that_runs_until_it_converges_is_followed_with_the_real_values():
 
     few, many = (tk.explain(halve[(8192,)], np.full(1 << 21, start, np.float32), gpu="H100") for start in (2, 2**40))
     assert not many.notes and many.estimated_us > 2 * few.estimated_us
+
+
+def test_a_tiny_launch_is_not_told_how_little_its_tiles_reuse():
+    launch, arguments, options, _ = matmul(False, n=128)
+    assert "tiles" not in set(tk.explain(launch, *arguments, gpu="H100", **options).findings().topic)

@@ -13,6 +13,7 @@ from tilekit._estimate.timeline import is_async_load, load_of, slots_of
 from tilekit._estimate.work import DotWaits, Work
 from tilekit._ir import Op
 from tilekit._ir.types import TensorType, size_in_bytes
+from tilekit._passes.schedule.overlap import LEAST_COLUMNS_TO_DELAY
 from tilekit._targets import MAX_STAGES
 
 
@@ -71,8 +72,9 @@ def _address_arithmetic(loop: Op, loads: Sequence[Op]) -> list[Op]:
 
 
 def with_first_stages(work: Work, loads: Sequence[Op], stages: int = 3) -> Work:
-    """Once a loop of asynchronous dots has stages, it gets a producer too."""
+    """Once a loop of asynchronous dots has stages, it gets a producer too. That does little for narrow dots."""
     dots = [op for op in work.mixes if op.definition.multiplies and op.definition.awaited_by]
+    dots = [op for op in dots if op["b"].shape[-1] >= LEAST_COLUMNS_TO_DELAY]
     gets_producer = work.build.context.allows("producer") and set(map(loop_around, dots)) & set(map(loop_around, loads))
     return (with_producer if gets_producer else with_prefetching)(work, loads, stages)
 

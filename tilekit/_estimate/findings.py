@@ -157,7 +157,8 @@ class _AllFindings(Search):
         target = self.build.context.target
         has_room = 2 * needed_registers(self.build.ttgir) * work.num_warps * target.warp_size <= target.registers
         # A kernel that loops over its own tiles has more of them than programs.
-        tiles = max(math.prod(work.grid), work.blocks * work.counts[(loop_around(dot) or dot).block].mean())
+        tiles_each = 1 if self.build.persistent else work.counts[(loop_around(dot) or dot).block].mean()
+        tiles = math.prod(work.grid) * tiles_each
         if has_room and tiles >= 2 * work.gpu.multiprocessors and min(rows, columns) >= 32:
             message = (
                 f"Tiles of {rows}x{columns} reuse little: programs load {times:.0f} bytes for each that DRAM gives."

@@ -24,7 +24,7 @@ from tilekit._passes.schedule.graph import LoopGraph, run_in_order
 from tilekit._passes.schedule.reasons import Unscheduled
 from tilekit._reasons import Declined
 
-_LEAST_COLUMNS_TO_DELAY = 32
+LEAST_COLUMNS_TO_DELAY = 32
 _CHEAP = ("arith.constant", "tt.broadcast", "tt.expand_dims", "tt.splat", *BUFFER_VIEWS)
 
 
@@ -81,7 +81,7 @@ def has_work_to_overlap(graph: LoopGraph, loads: Sequence[Load]) -> bool:
     Only reading an operand from a buffer does not count: the read would overwrite registers that a dot still needs.
     """
     slots = _buffers_of(loads, graph)
-    long_dots = [dot for dot in graph.async_dots if dot.result.shape[1] >= _LEAST_COLUMNS_TO_DELAY]
+    long_dots = [dot for dot in graph.async_dots if dot.result.shape[1] >= LEAST_COLUMNS_TO_DELAY]
     operands = [value for dot in long_dots for value in _computed_operands(dot, graph, slots)]
     return any(not value.made_by("ttg.local_load") for value in operands)
 
