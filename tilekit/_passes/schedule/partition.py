@@ -27,6 +27,7 @@ from tilekit._passes.schedule.transport import descriptor_load
 from tilekit._reasons import Declined
 
 _FEW_ACCESSES = 4  # for each thread and load
+_REGISTER_STEP = 8
 _SLACK = 16  # registers: an estimate must be this far under a limit, where going over it would halve the occupancy
 
 
@@ -105,7 +106,10 @@ def size_producer(
     with_slack = needed if own_warps == group else needed + _SLACK
     fits_twice = occupancy(target, own_warps * target.warp_size, with_slack, shared_bytes).blocks > 1
     if not fits_twice or not (own_warps == group or for_two_blocks):
-        return Producer(warps, registers)
+        # The consumers' share is rounded down. What that leaves can hold pointers, unless an MMA warp may need it.
+        more = registers + _REGISTER_STEP
+        are_spare = not target.tensor_memory_columns and backend.consumer_registers(context, more) == available
+        return Producer(warps, more if warps == group and are_spare else registers)
     if with_slack > backend.consumer_registers(context, registers, blocks=2):
         return for_two_blocks or Declined(Unscheduled.FEWER_BLOCKS)
     return Producer(warps, registers, blocks=2)
