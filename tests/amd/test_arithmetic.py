@@ -82,3 +82,31 @@ def test_it_names_the_formats_as_triton_does():
     source = triton.compiler.ASTSource(load_text("triton", MIXED_DOT).mixed_dot, signature, {"SIDE": 32})
     theirs = triton.compile(source, triton.backends.compiler.GPUTarget("hip", "gfx950", 64), {"num_warps": 1})
     assert mfma_forms(mixed_dot(32).asm["amdgcn"]) == mfma_forms(theirs.asm["amdgcn"])
+
+
+def test_every_e4m3_code_is_widened_in_pairs():
+    @tk.jit
+    def widen(x, out):
+        i = tl.arange(0, 256)
+        tl.store(out + i, tl.load(x + i).to(tl.float16))
+
+    x, out = np.arange(256, dtype=np.uint8).view(ml_dtypes.float8_e4m3fn), blank(256, np.float16)
+    with tk.use_device("sim:gfx942"):
+        assert "v_pk_mul_f16" in widen[(1,)](x, out, num_warps=1).asm["amdgcn"]
+    same(out, x.astype(np.float16))
+    assert np.signbit(out[128])
+
+
+@pytest.mark.parametrize("start", [-256, -253])
+def test_only_registers_of_one_sign_share_a_divisions_bias(start):
+    @tk.jit
+    def divide(first, out, ALIGNED: tl.constexpr):
+        i = tl.arange(0, 512)
+        x = (tl.multiple_of(tl.load(first), 16) if ALIGNED else tl.load(first)) + i
+        tl.store(out + i, x // 8 * 100 + x % 8)
+
+    x, out = start + np.arange(512), blank(512, np.int32)
+    with tk.use_device("sim:gfx942"):
+        compiled = divide[(1,)](np.array([start], np.int32), out, start % 16 == 0, num_warps=1)
+    same(out, (np.trunc(x / 8) * 100 + np.fmod(x, 8)).astype(np.int32))
+    assert ("llvm.sdiv" in compiled.asm["mlir"]) == bool(start % 16)

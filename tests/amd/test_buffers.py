@@ -88,3 +88,59 @@ def test_descriptors_are_tritons(chip):
         set(re.findall(r"buffer.rsrc.*, (i16 \d+, i64 \d+, i32 \d+)", each.asm["llir"])) for each in (ours, theirs)
     ]
     assert fields[0] == fields[1] and len(fields[0]) == 1
+
+
+@tk.jit
+def sum_windows(x, out, first, count, stride):
+    i, total = tl.arange(0, 64), tl.zeros((64,), tl.float32)
+    for step in range(count):
+        total += tl.load(x + 100 + (i + (first + step) * 3) * stride, mask=i + step < 60, other=0)
+    tl.store(out + i, total)
+
+
+def summed(first, stride, kernel=sum_windows):
+    x, out, i = np.arange(400, dtype=np.float32), np.zeros(64, np.float32), np.arange(64)
+    with tk.use_device("sim:gfx942"):
+        compiled = kernel[(1,)](x, out, first, 3, stride)
+    assert (out == sum((100 + (i + (first + step) * 3) * stride) * (i + step < 60) for step in range(3))).all()
+    return compiled
+
+
+def test_a_loops_uniform_terms_become_the_scalar_offset():
+    assert re.search(r"buffer_load_dword v\d+, v\d+, s\S+, s\d+ offen", summed(2, 2).asm["amdgcn"])
+
+
+@pytest.mark.parametrize(("first", "stride"), [(-5, 2), (-30, -1)])
+def test_a_negative_part_gets_the_fallback(first, stride):
+    assert "without buffer instructions" in summed(first, stride).remarks().message[0]
+
+
+def test_the_simulator_sees_a_negative_scalar_offset(monkeypatch):
+    monkeypatch.setattr("tilekit._analysis.Precondition.holds", lambda *_: True)
+    with pytest.raises(tk.KernelFault, match="scalar offset"):
+        summed(-5, 2, tk.jit(sum_windows.fn))
+
+
+def test_a_uniform_term_that_may_be_negative_moves_the_base():
+    @tk.jit
+    def shift(x, out):
+        i = tl.program_id(0) * 64 + tl.arange(0, 64)
+        tl.store(out + i, tl.load(x + (i - 3), mask=i >= 3, other=0))
+
+    x, out = np.arange(1, 129, dtype=np.float32), np.ones(128, np.float32)
+    with tk.use_device("sim:gfx942"):
+        assert "global_load" not in shift[(2,)](x, out).asm["amdgcn"]
+    assert out.tolist() == [0, 0, 0, *x[:-3]]
+
+
+def test_a_store_takes_no_scalar_offset():
+    """On gfx942 and gfx950, the next instruction could then overwrite its data."""
+
+    @tk.jit
+    def copy(x, out, count):
+        for step in range(count):
+            i = step * 1024 + tl.arange(0, 1024)
+            tl.store(out + i, tl.load(x + i))
+
+    assembly = copy.compile(tk.MockTensor(tl.float32), tk.MockTensor(tl.float32), 3, target="gfx950").asm["amdgcn"]
+    assert set(re.findall(r"buffer_(load|store).*, (s|0)\d* offen", assembly)) == {("load", "s"), ("store", "0")}

@@ -90,6 +90,7 @@ class Backend(ABC):
     block_store: ClassVar[str]  # the op that copies a buffer to global memory through a descriptor
     ring: ClassVar[type[Ring]]  # lowers the scheduler's channels
     cluster_barrier: ClassVar[str] = ""  # the op at which all the blocks of a cluster meet
+    peels_last_iteration: ClassVar[bool] = False  # of a loop that prefetches, which then needs no branch round that
 
     @abstractmethod
     def copies(self, target: Target) -> tuple[Copy, ...]:

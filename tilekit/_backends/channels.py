@@ -116,13 +116,18 @@ class Ring(ABC):
         """Fill one buffer of the slot. `op` has the load's operands and attributes, or the tile that was loaded."""
         lane = op.attrs["lane"]
         buffer, copy = self.buffer(builder, lane, at.slot), self.channel.lanes[lane].copy
-        if copy.is_async:
-            self.start_copy(builder, at, copy, op, buffer)
+        if copy.takes_descriptor:
+            self.start_block_copy(builder, at, op, buffer)
+        elif copy.is_async:
+            pointers, *mask = op.operands[:2]
+            attrs = {name: op.attrs[name] for name in ("layout", "tk.vector")}
+            builder.op("ttg.async_copy_global_to_local", [pointers, buffer, *mask], **attrs)
         else:
             builder.op("ttg.local_store", [*op.operands, buffer])
 
     @abstractmethod
-    def start_copy(self, builder: Builder, at: Position, copy: Copy, op: Op, buffer: Value) -> None: ...
+    def start_block_copy(self, builder: Builder, at: Position, op: Op, buffer: Value) -> None:
+        """For a load through a descriptor."""
 
     @abstractmethod
     def wait(self, builder: Builder, at: Position, writing: Position) -> None:

@@ -66,6 +66,9 @@ def _fold(
     if name == "arith.addf" and set(in_registers) - {partner} and state.primitives.computes_pairs(rows[0][0].type):
         rows = _added_in_pairs(state, rows, partner, [bit for bit in in_registers if bit != partner])
         in_registers = [bit for bit in in_registers if bit == partner]
+    if name in EXTREMA and state.primitives.has_three_way_extrema:
+        parts, mask, in_registers = combinations(in_registers), sum(in_registers), []
+        rows = {at: _in_threes(combine, [rows[at | part] for part in parts]) for at in rows if not at & mask}
     for bit in in_registers:
         rows = {at: combine(row, rows[at | bit]) for at, row in rows.items() if not at & bit}
     if set(layout.lane) <= set(bits) and name:
@@ -108,6 +111,13 @@ def _scatter_and_gather(
         return [state.shuffle(reg, holder) for reg in own[at & ~scattered]]
 
     return {at: fetched(at) for at in rows}
+
+
+def _in_threes(combine: Combine, rows: list[Row]) -> Row:
+    """A tree in which each two steps can become one instruction."""
+    while len(rows) > 1:
+        rows = [*rows[3:], functools.reduce(combine, rows[:3])]
+    return rows[0]
 
 
 def _added_in_pairs(state: Lowering, rows: Rows, partner: int, bits: Sequence[int]) -> Rows:

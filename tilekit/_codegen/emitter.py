@@ -39,14 +39,14 @@ class Reg:
 
 
 @dataclass(slots=True)
-class _Line:
+class Line:
     text: str
     operands: Sequence[Reg]
     results: Sequence[Reg]
     pure: bool
     location: Location
     op_number: int
-    regions: Sequence[tuple[list[_Line], str]] = field(default=())  # each with the text that closes it
+    regions: Sequence[tuple[list[Line], str]] = field(default=())  # each with the text that closes it
 
 
 _CONTRACTIBLE = ("fadd", "fsub", "fmul")
@@ -84,8 +84,8 @@ class Emitter:
         self.declarations: dict[str, str] = {}
         self._count = 0
         self._constants: dict[tuple[str, str], Reg] = {}
-        self._entry: list[_Line] = []
-        self._lines: list[_Line] = []
+        self._entry: list[Line] = []
+        self._lines: list[Line] = []
         self._known: dict[Hashable, Any] = {}
 
     def new(self, type_: str) -> Reg:
@@ -105,21 +105,20 @@ class Emitter:
         reg: Reg | None = self._known.get(text)
         if reg is None:
             reg = self._known[text] = self.new(type_)
-            self._lines.append(_Line(f"{reg.name} = {text}", operands, (reg,), True, self.location, self.op_number))
+            self._lines.append(Line(f"{reg.name} = {text}", operands, (reg,), True, self.location, self.op_number))
         return reg
 
     def effect(self, text: str, operands: Sequence[Reg], type_: str = "") -> Reg:
         reg = self.new(type_)
-        self._lines.append(
-            _Line(f"{reg.name} = {text}" if type_ else text, operands, (), False, self.location, self.op_number)
-        )
+        text, results = (f"{reg.name} = {text}", (reg,)) if type_ else (text, ())
+        self._lines.append(Line(text, operands, results, False, self.location, self.op_number))
         return reg
 
     def at_entry(self, text: str, type_: str, operands: Sequence[Reg] = ()) -> Reg:
         reg = self._constants.get((text, type_))
         if reg is None:
             reg = self._constants[text, type_] = self.new(type_)
-            self._entry.append(_Line(f"{reg.name} = {text}", operands, (reg,), True, UNKNOWN, 0))
+            self._entry.append(Line(f"{reg.name} = {text}", operands, (reg,), True, UNKNOWN, 0))
         return reg
 
     def constant(self, number: int | float, type_: str = "i32") -> Reg:
@@ -238,7 +237,7 @@ class Emitter:
         parts = [self.new(type_) for type_ in types]
         for position, part in enumerate(parts):
             line = f"{part.name} = llvm.extractvalue {whole.name}[{position}] : {result}"
-            self._lines.append(_Line(line, (whole,), (part,), True, self.location, self.op_number))
+            self._lines.append(Line(line, (whole,), (part,), True, self.location, self.op_number))
         return parts
 
     # Packing
@@ -282,7 +281,7 @@ class Emitter:
     # Control flow
 
     @contextmanager
-    def _region(self) -> Iterator[list[_Line]]:
+    def _region(self) -> Iterator[list[Line]]:
         outer = self._lines, self._known
         self._lines, self._known = [], dict(self._known)
         yield self._lines
@@ -292,11 +291,11 @@ class Emitter:
         self.effect(f"{head} {_names(values)} : {_types(values)}" if values else head, [*extra, *values])
 
     def _structured(
-        self, text: str, operands: Sequence[Reg], like: Sequence[Reg], *regions: tuple[list[_Line], str]
+        self, text: str, operands: Sequence[Reg], like: Sequence[Reg], *regions: tuple[list[Line], str]
     ) -> list[Reg]:
         results = [self.new(reg.type) for reg in like]
         text = f"{_names(results)} = {text}" if results else text
-        self._lines.append(_Line(text, operands, results, False, self.location, self.op_number, regions))
+        self._lines.append(Line(text, operands, results, False, self.location, self.op_number, regions))
         return results
 
     def loop(
@@ -350,6 +349,13 @@ class Emitter:
         else:
             self.branch(condition, then)
 
+    def reorder(self, ordered: Callable[[list[Line]], list[Line]]) -> None:
+        """Give the lines of each block so far a new order."""
+        blocks = [self._lines]
+        for block in blocks:
+            block[:] = ordered(block)
+            blocks += [inner for line in block for inner, _ in line.regions]
+
     # Text
 
     def body_text(self, name_location: Callable[[Location], str]) -> tuple[str, list[int]]:
@@ -358,7 +364,7 @@ class Emitter:
         text: list[str] = []
         op_numbers: list[int] = []
 
-        def write_backwards(lines: list[_Line], indent: str) -> None:
+        def write_backwards(lines: list[Line], indent: str) -> None:
             for line in reversed(lines):
                 if line.pure and line.results[0] not in live:
                     continue

@@ -16,6 +16,7 @@ class TargetLowering(ABC):
     """Global addresses are i64 and shared ones i32. Memory moves as words: integers of 8 to 64 bits."""
 
     has_slow_shuffles = False  # whether it pays to save one with a select
+    has_three_way_extrema = False  # whether one instruction gives the least or the greatest of three values
 
     def __init__(self, emit: Emitter, target: Target) -> None:
         self.emit = emit

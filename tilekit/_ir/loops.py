@@ -100,6 +100,17 @@ def loops_in(block: Block) -> Iterator[ForOp]:
     return (ForOp(op) for op in block.walk() if op.name == "scf.for")
 
 
+def loop_around(op: Op) -> Op | None:
+    """The innermost scf.for."""
+    return next((outer for outer in op.ancestors() if outer.name == "scf.for"), None)
+
+
+def changes_in(loop: Op | None, value: Value) -> bool:
+    """Whether the value is defined inside the loop. With no loop, nothing is defined ahead of it."""
+    parent = value.block.parent
+    return loop is None or (parent is not None and loop in (parent, *parent.ancestors()))
+
+
 def controls_of(op: Op) -> list[Value]:
     """The values that decide whether, and how often, the op's regions run."""
     return op.operands[:_BOUNDS] if op.name == "scf.for" else op.operands[:1] if op.name == "scf.if" else []

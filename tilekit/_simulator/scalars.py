@@ -101,7 +101,7 @@ def _cast(op: Op) -> Function:
 def _operation(op: Op) -> Function:
     name = op.name.removeprefix("llvm.")
     function = _OPERATIONS[name]
-    if name in ("fadd", "fsub", "fmul") and op.last_type.startswith("vector<"):
+    if name in ("fadd", "fsub", "fmul", "ashr") and op.last_type.startswith("vector<"):
         return lambda *vectors: tuple(map(function, *vectors))
     return function
 

@@ -26,6 +26,7 @@ class AmdBackend(Backend):
     mma_selector = AmdMmaSelector
     block_store = TDM_OUT
     ring = channels.AmdRing
+    peels_last_iteration = True
 
     def copies(self, target: Target) -> tuple[Copy, ...]:
         return channels.copies_of(target)

@@ -33,13 +33,9 @@ class AmdRing(Ring):
         if self.channel.completes_by(Completion.IMMEDIATE):
             builder.op("tk.schedule_fence")
 
-    def start_copy(self, builder: Builder, at: Position, copy: Copy, op: Op, buffer: Value) -> None:
+    def start_block_copy(self, builder: Builder, at: Position, op: Op, buffer: Value) -> None:
         source, *rest = op.operands
-        if copy is TDM:
-            builder.op(TDM_IN, [source, buffer, builder.constant(1, I1), *rest])
-        else:
-            mask, attrs = rest[:1], {name: op.attrs[name] for name in ("layout", "tk.vector")}
-            builder.op("ttg.async_copy_global_to_local", [source, buffer, *mask], **attrs)
+        builder.op(TDM_IN, [source, buffer, builder.constant(1, I1), *rest])
 
     def wait(self, builder: Builder, at: Position, writing: Position) -> None:
         self._wait_for_own_copies(builder, at, writing)

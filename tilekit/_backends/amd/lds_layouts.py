@@ -84,11 +84,33 @@ def conflict_free(
     return min(choices, key=cost)
 
 
+def padded(writer: RegisterLayout, reader: RegisterLayout, fast: int, size: int) -> PaddedShared | None:
+    """A layout for 32 banks in which all of a thread's addresses differ by constants. Under a swizzle they do not.
+
+    Eight lanes move 16 bytes each at once. Such readers find theirs side by side. Such writers each write to another
+    part of the buffer, and each part is followed by 16 bytes of padding.
+    """
+    shape, lanes = writer.shape, log2(8)
+    along = axis_bits(shape, fast)
+    vector, readers, writers = along[: log2(_WIDEST // size)], reader.lane[:lanes], writer.lane[:lanes]
+    parts = [bit for bit in writers if bit not in readers]
+    are_wide = size << len(vector) == _WIDEST and all(
+        bit in writer.register and bit in reader.register for bit in vector
+    )
+    if not are_wide or not parts or any(bit.bit_count() != 1 for bit in readers + writers):
+        return None
+    low = [*vector, *sorted(readers, key=lambda bit: bit in writers)]
+    others = [bit for bit in (*along, *axis_bits(shape, 1 - fast)) if bit not in low + parts]
+    padding = (math.prod(shape) >> len(parts), _WIDEST // size)
+    return PaddedShared.permuted((padding,), tuple(unflatten(bit, shape) for bit in low + others + parts))
+
+
 def transposed(encoding: Encoding) -> Encoding:
     """The same memory, as the layout of the transposed matrix."""
     if isinstance(encoding, LinearShared):
         return replace(encoding, offset=tuple(basis[::-1] for basis in encoding.offset))
     if isinstance(encoding, PaddedShared):
-        return replace(encoding, order=encoding.order[::-1], shape=encoding.shape[::-1])
+        offset = tuple(basis[::-1] for basis in encoding.offset)
+        return replace(encoding, order=encoding.order[::-1], shape=encoding.shape[::-1], offset=offset)
     assert isinstance(encoding, SwizzledShared)
     return replace(encoding, order=encoding.order[::-1])

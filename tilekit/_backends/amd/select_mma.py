@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from tilekit._analysis.occupancy import blocks_by_shared_memory
 from tilekit._analysis.resources import register_layout_of, warps_of
 from tilekit._backends.amd.chips import MFMA, lanes_along_k, result_run
-from tilekit._backends.amd.lds_layouts import TRANSPOSED_BYTES, as_fetched, conflict_free, transposed
+from tilekit._backends.amd.lds_layouts import TRANSPOSED_BYTES, as_fetched, conflict_free, padded, transposed
 from tilekit._backends.base import MmaSelector, spread_warps
 from tilekit._context import Context
 from tilekit._ir import Builder, Op, Value
 from tilekit._ir.rewriter import enclosing
-from tilekit._ir.types import BufferType
+from tilekit._ir.types import BufferType, size_in_bytes
 from tilekit._layouts import AmdMfma, AmdWmma, Blocked, DotOperand, Encoding, RegisterLayout, blocked_for
 from tilekit._reasons import Declined, Reason
 from tilekit._targets import MmaInstruction, Target
@@ -21,6 +22,7 @@ _WIDEST_BITS, _WORD_BYTES = 128, 4
 _CASTS = ("arith.extf", "arith.extsi", "arith.extui", "arith.sitofp", "arith.uitofp", "arith.truncf", "tt.fp_to_fp")
 _LEAST_SLICE = 16
 _LANES_IN_A_LINE = 8
+_PADDING_BYTES = 256  # at most, of two operands
 _TRANSPOSED_LANES = 16  # that exchange their elements in a transposing read
 ONE_CLUSTER_SIZES = range(1 << 18, (1 << 24) + 1)
 
@@ -127,11 +129,28 @@ def _load_behind(tile: Value) -> list[Op] | None:
 
 
 def _operands_through_lds(dot: Op, context: Context) -> None:
+    may_pad = _may_pad(dot, context.target)
     for position in (0, 1) if len(dot.result.shape) == 2 else ():
-        _through_lds(dot, position, warps_of(dot, context.options.num_warps), context)
+        _through_lds(dot, position, warps_of(dot, context.options.num_warps), may_pad, context)
 
 
-def _through_lds(dot: Op, position: int, warps: int, context: Context) -> None:
+def _may_pad(dot: Op, target: Target) -> bool:
+    """RDNA3's operands take twice the registers, and a swizzle's addresses up to 16 more. Padding needs only two.
+
+    It must not cost a block its place in LDS, which is known here only if the kernel has no other operands.
+    """
+    outermost = [dot, *dot.ancestors()][-1].block
+    if target.wmma_version != 1 or sum(op.definition.is_dot for op in outermost.walk()) > 1:
+        return False
+    paths = [_load_behind(operand) for operand in dot.operands[:2]]
+    tiles = [path[-1].result for path in paths if path and path[-1].block is dot.block]
+    if len(tiles) < 2 or any(tile.shape != tile.true_shape for tile in tiles):
+        return False
+    needed = sum(size_in_bytes(tile.type) for tile in tiles)
+    return blocks_by_shared_memory(target, needed + _PADDING_BYTES) == blocks_by_shared_memory(target, needed)
+
+
+def _through_lds(dot: Op, position: int, warps: int, may_pad: bool, context: Context) -> None:
     """The tile is stored as it was loaded, and read as the instruction wants it. Any casts come after that."""
     target, operand = context.target, dot.operands[position]
     if (path := _load_behind(operand)) is None:
@@ -146,7 +165,7 @@ def _through_lds(dot: Op, position: int, warps: int, context: Context) -> None:
     if load.name == "tt.descriptor_load":
         encoding: Encoding = load["desc"].encoding
     else:
-        encoding = _lay_out(load, _flipped(reader) if flips else reader, k_axis, wanted.k_width, target)
+        encoding = _lay_out(load, _flipped(reader) if flips else reader, k_axis, wanted.k_width, may_pad, target)
     buffer, builder = _buffer_for(load, encoding, dot), Builder.before(dot)
     if flips:
         type_ = BufferType(operand.shape, tile.element, transposed(buffer.encoding))
@@ -172,7 +191,7 @@ def _buffer_for(load: Op, encoding: Encoding, dot: Op) -> Value:
     return buffer
 
 
-def _lay_out(load: Op, reader: RegisterLayout, k_axis: int, k_width: int, target: Target) -> Encoding:
+def _lay_out(load: Op, reader: RegisterLayout, k_axis: int, k_width: int, may_pad: bool, target: Target) -> Encoding:
     """The layout of the tile's buffer. It may change that of the load.
 
     A matrix instruction wants runs of `k_width` along K. If memory has none, either the read transposes or the writers
@@ -186,6 +205,8 @@ def _lay_out(load: Op, reader: RegisterLayout, k_axis: int, k_width: int, target
     if k_width:
         load.attrs["layout"] = writer = _with_runs_along(writer, shape, k_axis, k_width)
     along = k_axis if k_width else fast
+    if may_pad and k_width and (encoding := padded(writer.register_layout(shape), reader, along, size)):
+        return encoding
     least_run = _WIDEST_BITS // 8 if target.direct_loads and along == fast else _WORD_BYTES
     return conflict_free(writer.register_layout(shape), reader, along, size, target, least_run)
 

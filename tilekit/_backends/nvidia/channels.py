@@ -69,12 +69,8 @@ class NvidiaRing(Ring):
         if self.full and self.tma_bytes:
             builder.op("ttng.barrier_expect", [slot_of(builder, self.full, at.slot), always], size=self.tma_bytes)
 
-    def start_copy(self, builder: Builder, at: Position, copy: Copy, op: Op, buffer: Value) -> None:
+    def start_block_copy(self, builder: Builder, at: Position, op: Op, buffer: Value) -> None:
         source, *rest = op.operands
-        if copy is CP_ASYNC:
-            mask, attrs = rest[:1], {name: op.attrs[name] for name in ("layout", "tk.vector")}
-            builder.op("ttg.async_copy_global_to_local", [source, buffer, *mask], **attrs)
-            return
         assert self.full
         attrs = {"multicast": op.attrs["multicast"]} if self.channel.blocks > 1 and "multicast" in op.attrs else {}
         barrier, always = slot_of(builder, self.full, at.slot), builder.constant(1, I1)

@@ -78,6 +78,7 @@ class LoopSchedule:
     dots_stay_in_flight: bool = False  # from one iteration into the next
     has_hoisted_dots: bool = False
     has_late_reductions: bool = False
+    peels_last_iteration: bool = False  # so that the others prefetch with no test
     slices: int = 0  # of K, under AMD's pingpong. With more than one, half the waves run a cluster behind
 
     def has(self, action: Action) -> bool:

@@ -174,7 +174,7 @@ def _expand_loop(
         receive(transfer, placed, waits_first=True)
     placed = _with_nested_expanded(loop, placed[:-1], loops, produced, context)
 
-    steady = pipeline(loop, placed, needs_an_iteration=schedule.dots_stay_in_flight)
+    steady = pipeline(loop, placed, schedule.dots_stay_in_flight, schedule.peels_last_iteration)
     if schedule.dots_stay_in_flight:
         keep_in_flight(steady, [buffer for ring in rings.values() for buffer in ring.buffers])
     else:

@@ -4,6 +4,8 @@ In pass t, the ops of stage s work on iteration t - s. The steady loop's inducti
 
 - An earlier stage counts iterations for itself, and runs under a test that its iteration exists. It repeats whatever
   pure work it needs, with its own copy of the carried values behind that.
+- With only stages -1 and 0, the last iteration may be peeled off instead of that test. The steady loop's induction
+  variable is then that of stage -1.
 - Stage 1 has the first pass peeled off without it, and a last one with nothing else. That needs at least one iteration.
 - A value that one stage makes and the next uses is carried from pass to pass.
 """
@@ -31,10 +33,10 @@ class Placed(NamedTuple):
     is_steady_only: bool = False
 
 
-def pipeline(loop: ForOp, placed: Sequence[Placed], needs_an_iteration: bool = False) -> ForOp:
+def pipeline(loop: ForOp, placed: Sequence[Placed], needs_an_iteration: bool = False, may_peel: bool = False) -> ForOp:
     """Replace the loop, and give the steady one. If it needs an iteration, all this stands in a branch."""
-    pipeliner, builder = _Pipeliner(loop, placed), Builder.before(loop.op)
-    if pipeliner.last > 0 or needs_an_iteration:
+    pipeliner, builder = _Pipeliner(loop, placed, may_peel), Builder.before(loop.op)
+    if pipeliner.is_peeled or needs_an_iteration:
         has_iterations = builder.compare("slt", loop.lower, loop.upper)
         results = build_if(builder, has_iterations, pipeliner.expand, lambda _: loop.initial_values).results
     else:
@@ -46,12 +48,14 @@ def pipeline(loop: ForOp, placed: Sequence[Placed], needs_an_iteration: bool = F
 class _Pipeliner:
     steady: ForOp
 
-    def __init__(self, loop: ForOp, placed: Sequence[Placed]) -> None:
+    def __init__(self, loop: ForOp, placed: Sequence[Placed], may_peel: bool) -> None:
         self.loop = loop
         self.placed = placed
         numbers = [0, *(each.stage for each in placed)]
         self.first, self.last = min(numbers), max(numbers)
         self.stages = range(self.first, self.last + 1)
+        self.is_peeled = self.last > 0 or (may_peel and self.first == -1)  # the last pass has only the last stage
+        self.counting = self.last - 1 if self.is_peeled else 0  # the stage whose iterations the steady loop counts
         self.made = {stage: {v for p in placed if p.stage == stage for v in p.op.results} for stage in self.stages}
         self.next_value = dict(zip(loop.arguments, loop.yielded))
         delayed = [argument for argument, value in self.next_value.items() if value in self.made.get(1, ())]
@@ -91,12 +95,12 @@ class _Pipeliner:
         loop = self.loop
         initial = dict(zip(loop.arguments, loop.initial_values))
         state = {stage: {argument: initial[argument] for argument in self.owned[stage]} for stage in self.stages}
-        for stage in {each.stage for each in self.placed if each.stage < 0}:
+        for stage in {each.stage for each in self.placed if each.stage < self.counting}:
             state[stage][loop.induction_var] = loop.lower
         for number in range(self.first, self.last):
             state = self.run_pass(builder, state, range(self.first, number + 1), loop.lower)
 
-        lower = builder.arith("addi", loop.lower, loop.step) if self.last else loop.lower
+        lower = builder.arith("addi", loop.lower, loop.step) if self.is_peeled else loop.lower
         slots = [(stage, value) for stage in self.stages for value in state[stage]]
         carried = [state[stage][value] for stage, value in slots]
         self.steady = steady = ForOp.build(builder, [lower, loop.upper, loop.step], carried, **loop.op.attrs)
@@ -111,8 +115,8 @@ class _Pipeliner:
         state = self.run_pass(steady.at_end(), state_of(steady.arguments), self.stages, steady.induction_var, True)
         steady.yielded[:] = [state[stage][value] for stage, value in slots]
         state = state_of(steady.op.results)
-        if self.last:
-            state = self.run_pass(builder, state, range(1, 2), loop.upper)
+        if self.is_peeled:
+            state = self.run_pass(builder, state, self.stages[-1:], loop.upper)
         return [state[0 if argument in self.owned[0] else 1][argument] for argument in loop.arguments]
 
     def run_pass(
@@ -121,21 +125,23 @@ class _Pipeliner:
         """Emit the active stages' ops, and give the state for the next pass."""
         scopes = {stage: dict(state[stage]) for stage in active}
         following = {stage: dict(scope) for stage, scope in state.items()}
-        if 0 in active:
-            scopes[0][self.loop.induction_var] = induction_var
+        if self.counting in active:
+            scopes[self.counting][self.loop.induction_var] = induction_var
+        if self.counting < 0:
+            following[0][self.loop.induction_var] = induction_var
         due = [each for each in self.placed if each.stage in active and (is_steady or not each.is_steady_only)]
         runs = [(key, list(run)) for key, run in itertools.groupby(due, lambda each: (each.stage, each.is_guarded))]
         last_guarded = {stage: run for (stage, is_guarded), run in runs if is_guarded}
         for (stage, is_guarded), run in runs:
             ops = [each.op for each in run]
-            if stage < 0 and is_guarded:
+            if stage < self.counting and is_guarded:
                 advanced = self.run_guarded(builder, ops, scopes[stage], stage, run is last_guarded[stage])
                 following[stage].update(advanced)
             else:
                 for op in ops:
                     self.emit(builder, op, scopes[stage])
         for stage in active:
-            if stage >= 0:
+            if stage >= self.counting:
                 following[stage].update(self.next_values(builder, stage, scopes[stage]))
             for value in self.received.get(stage + 1, ()):
                 following[stage + 1][value] = self.value_of(builder, value, scopes[stage])

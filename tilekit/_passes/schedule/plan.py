@@ -263,6 +263,8 @@ class _Planner:
                 context.decline(loop.loop.op.location, "This loop gets no pingpong", slices, "pingpong")
             else:
                 loop.slices, loop.steps = slices, pingpong.in_clusters(loop.steps, graph.dots[0], slices, loop.loads)
+        if self.backend.peels_last_iteration:
+            _peel_last_iteration(loop, graph)
 
     def overlapped(self, loop: LoopSchedule, graph: LoopGraph) -> list[Step] | None:
         """The most overlap that the registers allow."""
@@ -312,6 +314,16 @@ class _Planner:
         if not isinstance(steps, Declined) and (needed := delayed_registers(graph, steps, context)) > available:
             return Declined(Unscheduled.NO_REGISTERS_TO_DELAY, needed=needed, available=available)
         return steps
+
+
+def _peel_last_iteration(loop: LoopSchedule, graph: LoopGraph) -> None:
+    """Not for a body with reductions, branches or loops. It is long: a test costs it little, and a second copy much."""
+    fetches = [number for number, step in enumerate(loop.steps) if step.action is Action.RUN and step.stage < 0]
+    if {loop.steps[number].stage for number in fetches} != {-1} or any(op.regions for op in graph.nodes):
+        return
+    loop.peels_last_iteration = True
+    if not loop.slices:  # with no branch round them, the assembler would start the loads late, to save registers
+        loop.steps.insert(fetches[-1] + 1, Step(Action.FENCE))
 
 
 def _with_prefetches(steps: list[Step], loop: LoopSchedule, graph: LoopGraph) -> list[Step]:

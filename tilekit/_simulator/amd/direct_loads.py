@@ -38,13 +38,14 @@ def _start(threads: Threads, base: Array, data: Array) -> None:
 
 @instruction(r"amdgcn\.raw\.ptr\.buffer\.load\.lds")
 def _from_buffer(listing: Listing, op: Op, operands: list[str]) -> Sequence[str] | None:
-    descriptor, base, width, offset, *modifiers = operands
+    descriptor, base, width, offset, scalar, *modifiers = operands
     size = int(listing.constants[width])
 
-    def load(threads: Threads, descriptor: Value, base: Array, offsets: Array) -> None:
-        _start(threads, base, read_some(threads, *in_buffer(descriptor, offsets, size), size))
+    def load(threads: Threads, descriptor: Value, base: Array, offsets: Array, scalar: Array) -> None:
+        _start(threads, base, read_some(threads, *in_buffer(threads, descriptor, offsets, scalar, size), size))
 
-    return listing.effect(load, [descriptor, base, offset]) if size in _SIZES and all_zero(listing, modifiers) else None
+    is_known = size in _SIZES and all_zero(listing, modifiers)
+    return listing.effect(load, [descriptor, base, offset, scalar]) if is_known else None
 
 
 @instruction(r"amdgcn\.global\.load\.lds")

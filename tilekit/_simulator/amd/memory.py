@@ -116,7 +116,14 @@ def _transposing_read(listing: Listing, op: Op, operands: list[str], bits: str) 
     return listing.effect(read, operands, 1)
 
 
-@instruction(r"amdgcn\.implicitarg\.ptr|getelementptr")
+@instruction("getelementptr")
+def _element_address(listing: Listing, op: Op, operands: list[str]) -> Sequence[str] | None:
+    if step := re.search(rf"\[(-?\d+)\] .* {_LDS}, i8$", op.text):
+        return [listing.pure(np.add, *operands, listing.constant(np.int32(step[1])))]
+    return _hidden_argument(listing, op, operands)
+
+
+@instruction(r"amdgcn\.implicitarg\.ptr")
 def _hidden_argument(listing: Listing, op: Op, operands: list[str]) -> Sequence[str] | None:
     """A pointer into the hidden arguments is the number of its word. The first three count the blocks."""
     word = re.search(r"\[([0-2])\] .* i32$", op.text)
@@ -151,12 +158,18 @@ def _buffer_descriptor(listing: Listing, op: Op, operands: list[str]) -> Sequenc
     return listing.effect(describe, operands, 1)
 
 
-def in_buffer(descriptor: Value, offsets: Array, size: int) -> tuple[Array, Array]:
-    """The positions of the threads whose access lies inside the buffer, and their addresses."""
+def in_buffer(threads: Threads, descriptor: Value, offsets: Array, scalar: Array, size: int) -> tuple[Array, Array]:
+    """The positions of the threads whose access lies inside the buffer, and their addresses.
+
+    Chips differ on whether the scalar offset counts towards the buffer's end, so it must make no difference.
+    """
     base, buffer_bytes = descriptor
-    unsigned = offsets.view(np.uint32).astype(np.int64)
-    inside = np.flatnonzero(unsigned + size <= buffer_bytes)
-    return inside, (base + unsigned)[inside]
+    own, shared = (each.view(np.uint32).astype(np.int64) for each in (offsets, scalar))
+    is_inside = own + size <= buffer_bytes
+    if (bad := is_inside != ((own + shared) % 2**32 + size <= buffer_bytes)).any():
+        raise threads.fault("the scalar offset takes this access across an end of its buffer", bad=bad)
+    inside = np.flatnonzero(is_inside)
+    return inside, (base + own + shared)[inside]
 
 
 @instruction(r"amdgcn\.raw\.ptr\.buffer\.load")
@@ -164,21 +177,21 @@ def _buffer_load(listing: Listing, op: Op, operands: list[str]) -> Sequence[str]
     type_ = op.last_type
     size = dtype_of(type_).itemsize * _count_of(type_)
 
-    def load(threads: Threads, descriptor: Value, offsets: Array) -> Sequence[Value]:
-        return [_as_register(read_some(threads, *in_buffer(descriptor, offsets, size), size), type_)]
+    def load(threads: Threads, descriptor: Value, offsets: Array, scalar: Array) -> Sequence[Value]:
+        return [_as_register(read_some(threads, *in_buffer(threads, descriptor, offsets, scalar, size), size), type_)]
 
-    return listing.effect(load, operands[:2], 1) if all_zero(listing, operands[2:]) else None
+    return listing.effect(load, operands[:3], 1) if all_zero(listing, operands[3:]) else None
 
 
 @instruction(r"amdgcn\.raw\.ptr\.buffer\.store")
 def _buffer_store(listing: Listing, op: Op, operands: list[str]) -> Sequence[str] | None:
-    def store(threads: Threads, value: Value, descriptor: Value, offsets: Array) -> None:
+    def store(threads: Threads, value: Value, descriptor: Value, offsets: Array, scalar: Array) -> None:
         data = side_by_side(_as_parts(value)).view(np.uint8)
-        inside, addresses = in_buffer(descriptor, offsets, data.shape[1])
+        inside, addresses = in_buffer(threads, descriptor, offsets, scalar, data.shape[1])
         if len(inside):
             _write_global(threads[inside], addresses, data[inside])
 
-    return listing.effect(store, operands[:3]) if all_zero(listing, operands[3:]) else None
+    return listing.effect(store, operands[:4]) if all_zero(listing, operands[4:]) else None
 
 
 def _update(threads: Threads, operation: str, addresses: Array, *operands: Value) -> Value:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 
 from tilekit._backends.amd.lowering.buffers import buffer_of
 from tilekit._backends.amd.lowering.primitives import DIRECT_LOAD_SCOPE, GLOBAL, SHARED, act, primitives_of
-from tilekit._codegen import program
 from tilekit._codegen.buffers import view_of
 from tilekit._codegen.emitter import Reg
 from tilekit._codegen.state import Lowering, rule
 from tilekit._errors import CompilationError
-from tilekit._ir import Op, Value
+from tilekit._ir import Op
 from tilekit._layouts import log2
 from tilekit._layouts.conversion import combinations, units
 
@@ -21,11 +19,6 @@ _MOST_COUNTED = 63
 _OTHER_COUNTERS = 0x0F70
 
 Start = Callable[[int, Reg], None]  # takes the number of a register, and the wave's place in LDS
-
-
-def run_body(state: Lowering) -> None:
-    state.warp()  # at the start, since LLVM cannot move a read of one lane out of a loop
-    program.run_body(state)
 
 
 @rule("ttg.async_copy_global_to_local", "amd")
@@ -47,20 +40,12 @@ def _copy(state: Lowering, op: Op) -> None:
 def _starter(state: Lowering, op: Op, size: int) -> Start:
     """No load is ever skipped, since a wait counts them. A masked lane reads zeros from somewhere else."""
     emit, buffer, mask = state.emit, buffer_of(state, op), op.get("mask")
-    loop = next((outer for outer in op.ancestors() if outer.name == "scf.for"), None)
-    conditions = _conjuncts(mask) if mask else []
-    unchanging = [each for each in conditions if loop and each.op and loop not in each.op.ancestors()]
-    changing = [each for each in conditions if each not in unchanging]
     width, zero = emit.constant(size), emit.constant(0)
 
     def from_buffer(number: int, destination: Reg) -> None:
         assert buffer
-        offset = buffer.offsets[number]
-        for lasting in unchanging:
-            offset = buffer.masked_apart(offset, state[lasting][number])
-        guard = functools.reduce(emit.both, (state[each][number] for each in changing), None)
-        descriptor, offset, *unused = buffer.place(offset, guard)
-        operands = [descriptor, destination, width, offset, zero, *unused]
+        descriptor, offset, scalar_offset, cache_bits = buffer.place(buffer.offsets[number])
+        operands = [descriptor, destination, width, offset, scalar_offset, zero, cache_bits]
         emit.call("llvm.amdgcn.raw.ptr.buffer.load.lds", operands, pure=False, attributes=DIRECT_LOAD_SCOPE)
 
     def from_pointer(number: int, destination: Reg) -> None:
@@ -72,11 +57,6 @@ def _starter(state: Lowering, op: Op, size: int) -> Start:
         emit.call("llvm.amdgcn.global.load.lds", operands, pure=False, attributes=DIRECT_LOAD_SCOPE)
 
     return from_buffer if buffer else from_pointer
-
-
-def _conjuncts(mask: Value) -> list[Value]:
-    both = mask.made_by("arith.andi")
-    return [part for operand in both.operands for part in _conjuncts(operand)] if both else [mask]
 
 
 @rule("ttg.async_wait", "amd")

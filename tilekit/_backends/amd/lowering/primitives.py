@@ -7,11 +7,12 @@ from typing import Any
 
 from tilekit._backends.amd.chips import IsaVersion
 from tilekit._backends.amd.lowering import library
-from tilekit._codegen.emitter import Emitter, Reg
+from tilekit._codegen.emitter import Emitter, Reg, split_constant
 from tilekit._codegen.state import Lowering
 from tilekit._codegen.target_lowering import TargetLowering
 from tilekit._errors import Location
 from tilekit._ir.combining import EXTREMA
+from tilekit._ir.types import F8E4M3, ScalarType
 from tilekit._targets import Options, Target
 
 GLOBAL, SHARED, CONSTANT = "!llvm.ptr<1>", "!llvm.ptr<3>", "!llvm.ptr<4>"
@@ -54,6 +55,8 @@ def primitives_of(state: Lowering) -> AmdLowering:
 
 
 class AmdLowering(TargetLowering):
+    has_three_way_extrema = True
+
     def __init__(self, emit: Emitter, target: Target, orders_global: bool, loads_directly: bool) -> None:
         """Unless it `orders_global` memory too, a barrier orders only LDS."""
         super().__init__(emit, target)
@@ -93,14 +96,22 @@ class AmdLowering(TargetLowering):
         attributes += [_APART_FROM_DIRECT_LOADS] if space == SHARED and self._loads_directly else []
         return f"{{{', '.join(attributes)}}}"
 
+    def _pointer(self, address: Reg, space: str) -> Reg:
+        """An LDS address's constant part is kept apart. In a sum, LLVM may work it out early and spend a register."""
+        base, offset = split_constant(address)
+        if space != SHARED or not base or not offset:
+            return self.emit.cast("inttoptr", address, space)
+        start = self.emit.cast("inttoptr", base, space)
+        return self.emit.pure(f"llvm.getelementptr {start}[{offset}] : ({space}) -> {space}, i8", [start], space)
+
     def _load(self, space: str, address: Reg, word: str, count: int, hints: Mapping[str, Any]) -> Reg:
-        pointer, type_ = self.emit.cast("inttoptr", address, space), f"vector<{count}x{word}>" if count > 1 else word
+        pointer, type_ = self._pointer(address, space), f"vector<{count}x{word}>" if count > 1 else word
         access = self._access(space, word, count, is_streamed=hints.get("cache") in ("cg", "cs"))
         text = f"llvm.load {_volatility(hints)}{pointer} {access} : {space} -> {type_}"
         return self.emit.effect(text, [pointer], type_)
 
     def _store(self, space: str, address: Reg, words: Sequence[Reg], hints: Mapping[str, Any]) -> None:
-        pointer, value = self.emit.cast("inttoptr", address, space), joined(self.emit, words)
+        pointer, value = self._pointer(address, space), joined(self.emit, words)
         access = self._access(space, words[0].type, len(words), is_streamed=hints.get("cache") == "cs")
         text = f"llvm.store {_volatility(hints)}{value}, {pointer} {access} : {value.type}, {space}"
         self.emit.effect(text, [value, pointer])
@@ -159,7 +170,7 @@ class AmdLowering(TargetLowering):
 
     def load_transposed(self, address: Reg, element_bits: int) -> list[Reg]:
         """Two words."""
-        emit, pointer = self.emit, self.emit.cast("inttoptr", address, SHARED)
+        emit, pointer = self.emit, self._pointer(address, SHARED)
         name, type_ = _TRANSPOSING_READS[element_bits]
         scopes = _APART_FROM_DIRECT_LOADS if self._loads_directly else ""
         whole = emit.call(f"llvm.amdgcn.ds.read.{name}", [pointer], type_, pure=False, attributes=scopes)
@@ -258,6 +269,23 @@ class AmdLowering(TargetLowering):
         sizes = [emit.intrinsic("fabs", [reg], value.type) for reg in (emit.cast("fpext", nearest, value.type), value)]
         bits = emit.pack([nearest])
         return emit.cast("bitcast", emit.select(emit.compare("ogt", *sizes), emit.add(bits, -1), bits), type_)
+
+    def convert_fp8(self, values: Sequence[Reg], fp8: ScalarType) -> list[Reg] | None:
+        """E4M3 codes are widened two at a time, in the halves of a word."""
+        emit = self.emit
+        if fp8 is not F8E4M3 or values[0].type != "i8" or len(values) % 2:
+            return None
+        zero, widened = emit.constant(0, "i8"), []
+        for first, second in zip(values[::2], values[1::2]):
+            high = emit.cast("bitcast", emit.pack([zero, first, zero, second]), "vector<2xi16>")
+            # The exponent gets a fifth bit. The shift fills it with the sign, which the mask clears.
+            shifted = emit.binary("ashr", high, emit.vector([emit.constant(1, "i16")] * 2))
+            bits = emit.binary("and", emit.cast("bitcast", shifted, "i32"), 0xBF80BF80)
+            # Only NaN's code, of all ones, carries into that bit, and so becomes float16's NaN.
+            bits = emit.binary("or", bits, emit.binary("and", emit.binary("add", bits, 0x00800080), 0x40004000))
+            rebias = emit.vector([emit.constant(256.0, "f16")] * 2)
+            widened += emit.elements(emit.binary("fmul", emit.cast("bitcast", bits, "vector<2xf16>"), rebias))
+        return widened
 
     def print(self, template: str, values: Sequence[Reg]) -> None:
         library.print_line(self.emit, "stdout", template, values)
