@@ -199,3 +199,26 @@ def test_a_second_operand_of_negative_constants():
     a, out = small_ints(0, (32, 32), np.float16), blank((32, 32), np.float32)
     times_minus_one[(1,)](a, out)
     same(out, a @ np.full((32, 32), -1, np.float32))
+
+
+@tk.jit
+def sum_with_ones(x, out):
+    """The assembler can tell that most rows are never loaded."""
+    rows, columns = tl.arange(0, 32)[:, None], tl.arange(0, 128)
+    tile = tl.load(x + rows * 128 + columns[None, :], mask=rows < 8, other=1.0)
+    tl.store(out + columns, tl.sum(tile.to(tl.float32), 0))
+
+
+@tk.jit
+def times_ones(a, out):
+    rows, k = tl.arange(0, 16)[:, None], tl.arange(0, 32)[None, :]
+    tl.store(out + rows * 32 + k, tl.dot(tl.load(a + rows * 32 + k), tl.full((32, 32), 1, tl.float8e4nv)))
+
+
+def test_fp8_that_is_partly_constant():
+    x, sums = small_ints(0, (32, 128), float8_e4m3), blank(128, np.float32)
+    sum_with_ones[(1,)](x, sums, num_warps=2)
+    same(sums, x[:8].astype(np.float32).sum(0) + 24)
+    a, out = small_ints(1, (16, 32), float8_e4m3), blank((16, 32), np.float32)
+    times_ones[(1,)](a, out)
+    same(out, a.astype(np.float32) @ np.ones((32, 32)))

@@ -5,7 +5,7 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
-from devices.test_dots import times_minus_one
+from devices.test_dots import sum_with_ones, times_minus_one, times_ones
 
 import tilekit as tk
 import tilekit.language as tl
@@ -87,3 +87,20 @@ def test_ptxas_does_not_move_a_constants_sign_into_turings_mma():
         pytest.skip("needs nvdisasm")
     multiplications = re.findall(r"HMMA[^;]*", compiled.asm["sass"])
     assert multiplications and not any("-R" in line for line in multiplications)
+
+
+def test_ptxas_is_given_no_fp8_constant_to_widen():
+    """It would get the upper half of the word wrong. No simulator can show that."""
+    compiled = sum_with_ones.compile(X.astype(ml_dtypes.float8_e4m3fn), X, target="sm_90", num_warps=2)
+    if "sass" not in compiled.asm:
+        pytest.skip("needs nvdisasm")
+    sources = re.findall(r"E4M3\.UNPACK_B R\d+, (\S+)", compiled.asm["sass"])
+    assert sources and all(source.startswith(("R", "UR")) for source in sources)
+
+
+@pytest.mark.parametrize(("target", "has_constant"), [("sm_90", False), ("sm_89", True)])
+def test_fp8_constants_are_hidden_where_ptxas_widens_the_operands_of_an_mma(target, has_constant):
+    ptx = times_ones.compile(X.astype(ml_dtypes.float8_e4m3fn), X, target=target).asm["ptx"]
+    operands = " ".join(re.findall(r"mma\.sync\S*e4m3\S* {.*?}, ({.*?}, {.*?})", ptx))
+    constants = re.findall(r"mov\.b32\s+(%r\d+), \d+;", ptx)
+    assert operands and any(word in constants for word in re.findall(r"%r\d+", operands)) == has_constant

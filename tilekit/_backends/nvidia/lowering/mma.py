@@ -5,19 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tilekit._analysis.resources import is_padding
-from tilekit._analysis.slices import backward_slice
 from tilekit._backends.nvidia.lowering.primitives import ptx, special_register
 from tilekit._codegen.dot import multiply_by_threads, reader, steps_along_k
 from tilekit._codegen.emitter import Reg
 from tilekit._codegen.state import Lowering, Tile, rule
 from tilekit._ir import Op, Value
-from tilekit._ir.tile_ops import LOADS
 from tilekit._layouts import NvidiaMma, flatten, unflatten
 from tilekit._layouts.conversion import combinations
 
 OPERAND_TYPES = {"f16": "f16", "bf16": "bf16", "f32": "tf32", "i8": "s8", "f8E4M3FN": "e4m3", "f8E5M2": "e5m2"}
-_READS = (*LOADS, "ttg.local_load")
-_MIXING = ("arith.select", "tt.join", "tt.cat")  # they can put a constant beside what was loaded
+_WIDENING_FP8 = range(90, 120)  # by capability
 
 
 def operand_type(value: Value) -> str:
@@ -36,10 +33,7 @@ def fragment_of_a(state: Lowering, a: Callable[..., Reg], first: Sequence[int], 
 
 def _may_hold_constants(operand: Value) -> bool:
     """Whether ptxas may find that some of its elements are known numbers."""
-    if operand.made_by("ttg.local_load"):
-        return False
-    sources = {value.op.name for value in backward_slice([operand]) if value.op}
-    return sources.isdisjoint(_READS) or not sources.isdisjoint(_MIXING)
+    return not operand.made_by("ttg.local_load") or operand.shape != operand.true_shape
 
 
 def _hidden(state: Lowering, word: Reg) -> Reg:
@@ -67,7 +61,10 @@ def _mma(state: Lowering, op: Op) -> list[Tile]:
     corners = [place for place in corners if not is_padding(place, op.result.true_shape)]
     # Where the second operand is one word and a constant, ptxas 13.0 takes it for a float32 and moves that sign into
     # the instruction, which negates both halves.
-    hides_b = each == 1 and _may_hold_constants(op["b"])
+    # And on GPUs with no such instruction for fp8 it widens the operands, which goes wrong for constants too.
+    is_widened = op["a"].element.is_float and op["a"].element.bits == 8 and state.target.capability in _WIDENING_FP8
+    hides_a = is_widened and _may_hold_constants(op["a"])
+    hides_b = (is_widened or each == 1) and _may_hold_constants(op["b"])
     for start in range(0, len(words), each):
         step = words[start : start + each]
         for *batch, row, column in corners:
@@ -76,6 +73,7 @@ def _mma(state: Lowering, op: Op) -> list[Tile]:
             ]
             held = [accumulators[flatten(place, shape)] for place in places]
             left = fragment_of_a(state, a, (*batch, row), step)
+            left = [_hidden(state, word) for word in left] if hides_a else left
             right = [state.primitives.pack([b(*batch, k, column) for k in word]) for word in step]
             right = [_hidden(state, word) for word in right] if hides_b else right
             added = ptx(state.emit, template, left, right, held, results=[reg.type for reg in held])

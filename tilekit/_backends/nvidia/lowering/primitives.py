@@ -312,8 +312,23 @@ class NvidiaLowering(TargetLowering):
             if low.type == "f32":
                 converted += emit.unpack(self._compute(f"cvt.rn.satfinite.{name}.f32", [high, low], "i16"), "i8")
             else:
-                converted += emit.unpack(self._compute(f"cvt.rn.f16x2.{name}", [emit.pack([low, high])], "i32"), "f16")
+                pair = self._in_lower_half(low, high)
+                converted += emit.unpack(self._compute(f"cvt.rn.f16x2.{name}", [pair], "i32"), "f16")
         return converted[: len(values)]
+
+    def _in_lower_half(self, low: Reg, high: Reg) -> Reg:
+        """Two bytes, which ptxas cannot leave in the upper half of a register.
+
+        If it does, and then finds them to be constants such as a load's `other`, ptxas 12.9 to 13.5 convert wrong ones.
+        """
+
+        def place_of(byte: Reg) -> tuple[Reg, int]:
+            is_in_word = byte.origin[0] == "part" and byte.origin[1].type == "i32"
+            return (byte.origin[1], byte.origin[2]) if is_in_word else (self.emit.resize(byte, "i32"), 0)
+
+        (first, low_at), (second, high_at) = place_of(low), place_of(high)
+        selector = self.emit.constant(low_at | (4 + high_at) << 4)  # the second word's bytes count from 4
+        return self.emit.resize(self._compute("prmt.b32", [first, second, selector], "i32"), "i16")
 
     def pack(self, parts: Sequence[Reg]) -> Reg:
         narrowed = [part.origin[1] for part in parts if part.origin[0] == "fptrunc" and part.origin[1].type == "f32"]
