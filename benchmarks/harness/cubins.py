@@ -1,6 +1,6 @@
 """Saves what Triton compiles on one machine, and launches it on another, which may have an older Triton.
 
-Only kernels that take pointers and numbers can travel so: a descriptor's tensor map is made by Triton's launcher.
+Only kernels that use no descriptor can travel so: Triton's launcher makes a tensor map, or gives the memory for one.
 """
 
 import ctypes
@@ -29,7 +29,13 @@ def save(compiled: Any, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(compiled.asm["cubin"])
     facts = {"warps": metadata.num_warps, "shared": metadata.shared, "version": metadata.triton_version}
-    path.with_suffix(".json").write_text(json.dumps(facts))
+    path.with_suffix(".json").write_text(json.dumps(facts | {"scratch": metadata.global_scratch_size}))
+
+
+def needs_scratch(path: Path) -> bool:
+    """For descriptors that the kernel makes itself. A missing file is left for the launch to report."""
+    facts = path.with_suffix(".json")
+    return facts.exists() and bool(json.loads(facts.read_text()).get("scratch"))
 
 
 def _checked(returned: tuple[Any, ...]) -> Any:

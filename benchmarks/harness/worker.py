@@ -60,7 +60,10 @@ class Worker:
         pairs = [(VENDOR, label) for label in load.vendor if not options.compile]
         pairs += itertools.product(options.compilers, load.configurations)
         if options.cubins and not options.compile:
-            pairs += [(CUBINS, label) for label, calls in load.configurations.items() if cubins.can_travel(calls)]
+            for label, calls in load.configurations.items():
+                paths = [cubins.path_of(options.cubins, name, label, call) for call in calls]
+                if cubins.can_travel(calls) and not any(map(cubins.needs_scratch, paths)):
+                    pairs.append((CUBINS, label))
         entries = [Entry(who, label, barred.get((who, label)) or barred.get((who, "*"), "")) for who, label in pairs]
         self.report = Report(name, load.shape, load.unit, entries)
 
