@@ -77,7 +77,9 @@ def _expand_roles(
     start = Builder(function.body, location, function.body.ops[0])
     channels = dict.fromkeys([*producer.channels, *(each.channel for each in schedule.accumulations)])
     rings = {channel: backend_of(context.target).ring(channel, start) for channel in channels}
-    if not schedule.accumulations and not schedule.requested_dots:
+    # The wait for dots that outlast their loop names no ring, so nothing would order a reuse after other warps' dots.
+    has_dots_in_flight = any(loop.dots_stay_in_flight for loop in loops)
+    if not (schedule.accumulations or schedule.requested_dots or has_dots_in_flight):
         _note_drained([ring for channel, ring in rings.items() if channel.blocks == 1])
     if schedule.accumulations:
         _receive_in_mma_warp(roles, [each for each in producer.transfers if each.channel.read_by_mma_warp])
