@@ -155,3 +155,13 @@ def test_a_short_loop_over_small_tiles_gets_no_producer(K, N, role):
 
     compiled = kernel.compile(HALVES, HALVES, SINGLES, K, N, target="sm_90")
     assert set(compiled.schedule().query("unit in ('tma', 'cp.async')").role) == {role}
+
+
+@pytest.mark.parametrize("stays_in_flight", [True, False])
+def test_buffers_that_a_dot_reads_past_its_loop_are_never_reused(stays_in_flight):
+    if stays_in_flight:
+        compiled = loops.segments.compile(HALVES, HALVES, INDICES, SINGLES, target="sm_90")
+    else:
+        compiled = loops.three_dots.compile(HALVES, HALVES, SINGLES, 512, target="sm_90")
+    ttgir = compiled.asm["ttgir"]
+    assert "ttg.warp_specialize" in ttgir and ("tk.drained" in ttgir) != stays_in_flight
