@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from tilekit._ir import Op, Value
-from tilekit._ir.loops import ForOp
+from tilekit._ir.loops import ForOp, changes_in
 from tilekit._ir.types import PointerType
 
 _MOST_TERMS = 64
@@ -168,10 +168,7 @@ class Polynomials:
 
 
 def varies_in(atom: Atom, loop: Op) -> bool:
-    if not isinstance(atom, Value):
-        return atom == Iteration(loop)
-    holder = atom.block.parent
-    return holder is not None and (holder is loop or loop in holder.ancestors())
+    return changes_in(loop, atom) if isinstance(atom, Value) else atom == Iteration(loop)
 
 
 def is_pointer(atom: Atom) -> bool:

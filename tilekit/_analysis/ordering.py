@@ -5,7 +5,8 @@ from __future__ import annotations
 from tilekit._analysis.affine import Polynomials
 from tilekit._analysis.alias import Aliases
 from tilekit._analysis.resources import ATOMICS
-from tilekit._ir import Effect, Function, Op, Value, users
+from tilekit._ir import Effect, Function, Op, users
+from tilekit._ir.loops import changes_in
 from tilekit._ir.tile_ops import is_volatile
 from tilekit._reasons import Declined, Reason
 from tilekit._targets import Options
@@ -40,7 +41,7 @@ class Ordering:
             return Declined(NeedsOrder.SYNCHRONIZES, line=signal.location.line)
         loop = next((outer for outer in op.ancestors() if outer.name in ("scf.for", "scf.while")), None)
         if writes and loop:
-            if not any(loop in _holders(value) for value in op.operands if value is not op["value"]):
+            if not any(changes_in(loop, value) for value in op.operands if value is not op["value"]):
                 return Declined(NeedsOrder.SAME_BLOCK)
             if any(inner.definition.is_barrier for inner in loop.walk()):
                 return Declined(NeedsOrder.BARRIER)
@@ -60,8 +61,3 @@ class Ordering:
             if distance is not None and abs(distance) >= extent:
                 return True
         return False
-
-
-def _holders(value: Value) -> list[Op]:
-    parent = value.block.parent
-    return [parent, *parent.ancestors()] if parent else []

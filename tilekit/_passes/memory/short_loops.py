@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilekit._context import Context
-from tilekit._ir.loops import ForOp, controls_of
+from tilekit._ir.loops import ForOp, controls_of, loop_around
 
 _BLOCKS = 4  # whose accumulators would fill a multiprocessor's registers
 
@@ -13,7 +13,7 @@ def is_short(loop: ForOp, context: Context) -> bool:
     lower, upper, step = (value.constant for value in controls_of(loop.op))
     if not (isinstance(lower, int) and isinstance(upper, int) and isinstance(step, int) and step):
         return False
-    is_repeated = any(op.name == "scf.for" for op in loop.op.ancestors())
+    is_repeated = loop_around(loop.op) is not None
     if is_repeated or not context.target.warp_group_mma or any(op.name == "tt.descriptor_load" for op in loop.body.ops):
         return False
     accumulators = sum(op.result.shape[-2] * op.result.shape[-1] for op in loop.body.ops if op.definition.is_dot)

@@ -65,7 +65,9 @@ def _with_fewest_barriers(function: Function, context: Context) -> dict[Op, tupl
         return occupancy(target, context.options.num_warps * target.warp_size, 1, total_bytes(placed)).blocks
 
     for disjoint in (small | beside_them, small) if beside_them else (small,):
-        spread = plan_shared(function, context, disjoint, drained) if len(disjoint) > 1 else packed
+        if len(disjoint) < 2:
+            break
+        spread = plan_shared(function, context, disjoint, drained)
         if blocks_with(spread) >= max(blocks_with(packed), 1):
             return spread
     return packed
