@@ -81,7 +81,11 @@ def _barrier(state: Lowering, op: Op) -> At:
 
 @rule("ttng.init_barrier", "nvidia")
 def _init(state: Lowering, op: Op) -> None:
-    ptx(state.emit, "mbarrier.init.shared::cta.b64 %, %;", _barrier(state, op), op.attrs["count"], guard=state.leader())
+    def initialize() -> None:
+        ptx(state.emit, "mbarrier.init.shared::cta.b64 %, %;", _barrier(state, op), op.attrs["count"])
+
+    # LLVM joins neighbouring branches. With a predicate on each, ptxas would give each a branch and a fence.
+    state.emit.when(state.leader(), initialize)
 
 
 @rule("ttng.inval_barrier", "nvidia")
