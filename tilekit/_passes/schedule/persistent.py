@@ -8,6 +8,7 @@ from tilekit._analysis.slices import backward_slice
 from tilekit._errors import Location
 from tilekit._ir import Block, Builder, Function, Op, Value, substitute
 from tilekit._ir.loops import ForOp, controls_of
+from tilekit._ir.rewriter import build_if
 from tilekit._ir.types import I32
 from tilekit._passes.schedule.data import Persistence
 from tilekit._passes.schedule.grid import grid_extents, product, unravel
@@ -78,7 +79,7 @@ def _in_turn(builder: Builder, uneven: int | None) -> tuple[Builder, list[Value]
 
     programs = ForOp.build(builder, [builder.value("tk.cluster_id", [], I32), product(builder, shares), blocks])
     builder = programs.at_end()
-    program = unravel(builder, programs.induction_var, shares)
+    program = _unravel_if_needed(builder, programs.induction_var, shares)
     if uneven is not None:
         near, one = program[uneven], builder.constant(1)
         far = builder.arith("subi", builder.arith("subi", extents[uneven], 1), near)
@@ -87,3 +88,12 @@ def _in_turn(builder: Builder, uneven: int | None) -> tuple[Builder, list[Value]
         builder = pair.at_end()
         program[uneven] = builder.select(builder.compare("eq", pair.induction_var, 0), far, near)
     return builder, program
+
+
+def _unravel_if_needed(builder: Builder, number: Value, extents: Sequence[Value]) -> list[Value]:
+    """Most grids have one axis, and a program's dots cannot start until the divisions have ended."""
+    zero, is_on_first_axis = builder.constant(0), builder.compare("slt", number, extents[0])
+    branch = build_if(
+        builder, is_on_first_axis, lambda _: [number, zero, zero], lambda inside: unravel(inside, number, extents)
+    )
+    return list(branch.results)
