@@ -11,6 +11,8 @@ cores for each scaling. A loop is unrolled if:
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tilekit._analysis.slices import viewed_buffer
 from tilekit._backends.registry import backend_of
 from tilekit._context import UNROLLED, Context
@@ -21,7 +23,7 @@ from tilekit._ir.tile_ops import LOADS
 from tilekit._ir.types import size_in_bytes
 from tilekit._passes.schedule.graph import is_async_dot
 from tilekit._passes.schedule.iteration import Iteration
-from tilekit._passes.schedule.registers import LEAST_FOR_PRODUCER, tile_registers
+from tilekit._passes.schedule.registers import LEAST_FOR_PRODUCER, is_float_tile, tile_registers
 from tilekit._passes.simplify.unroll import unroll_loop
 
 _BESIDE_RESULTS = 40  # registers for scales, addresses and counters
@@ -52,7 +54,7 @@ def _gains(loop: ForOp, context: Context) -> bool:
     if not is_async_dot(dot) or dot["c"].constant != 0 or context.stages_of(loop.op) < 2 or not _reads_loads(dot):
         return False
     carried = sum(tile_registers(value, context) for value in loop.arguments if value.shape)
-    needed = carried + 2 * tile_registers(dot.result, context) + _BESIDE_RESULTS
+    needed = carried + 2 * tile_registers(dot.result, context) + _for_column_scales(ops) + _BESIDE_RESULTS
     loaded_bytes = sum(size_in_bytes(op.result.type) for op in ops if op.name in LOADS and op.result.shape)
     # A pair holds one stage more than a single iteration would.
     pairs = -(-(Iteration(loop, context).stages_to_hide_latency() + 1) // 2)
@@ -60,6 +62,13 @@ def _gains(loop: ForOp, context: Context) -> bool:
         needed <= backend_of(context.target).consumer_registers(context, LEAST_FOR_PRODUCER)
         and 2 * pairs * loaded_bytes < context.target.shared_bytes
     )
+
+
+def _for_column_scales(ops: Sequence[Op]) -> int:
+    """A thread holds a quarter of a vector that lies along the columns, unless it only repeats a few elements."""
+    vectors = [op["src"] for op in ops if op.name == "tt.expand_dims" and op.attrs["axis"] == 0]
+    scales = [vector for vector in vectors if is_float_tile(vector) and not vector.made_by("tt.reshape")]
+    return sum(scale.true_shape[0] // 4 for scale in scales)
 
 
 def _reads_loads(dot: Op) -> bool:
