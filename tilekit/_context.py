@@ -19,6 +19,11 @@ RemarkKind = Literal["applied", "declined", "cost"]
 UNROLLED = "tk.unrolled"  # of a loop: how many of the user's iterations each of its own may hold
 
 
+def is_paired(loop: Op | None) -> bool:
+    """Whether `pair_iterations` made this loop: for the pairs, or for the iteration left over."""
+    return loop is not None and UNROLLED in loop.attrs
+
+
 @dataclass(frozen=True, slots=True)
 class Remark:
     location: Location

@@ -127,6 +127,45 @@ def test_scaled_dots_in_pairs(iterations):
 
 
 @tk.jit
+def scaled_in_other_ways(a, b, scales, out, K, form: tl.constexpr, N: tl.constexpr = 96):
+    rows, cols, i = tl.program_id(0) * 128 + tl.arange(0, 128), tl.arange(0, N), tl.arange(0, 64)
+    acc = tl.zeros((128, N), tl.float32)
+    previous = older = oldest = tl.full((128,), 3.0, tl.float32)
+    for k0 in range(0, K, 64):
+        left = tl.load(a + rows[:, None] * 320 + k0 + i[None, :])
+        product = tl.dot(left, tl.load(b + cols[None, :] * 320 + k0 + i[:, None]))
+        by_row, by_column = tl.load(scales + rows * 5 + k0 // 64), tl.load(scales + k0 + cols)
+        if form == "rows and columns":
+            acc += product * by_row[:, None] * by_column[None, :]
+        elif form == "joined scales":
+            acc += product * (by_row * tl.load(scales + k0))[:, None]
+        elif form == "largest":
+            acc = tl.maximum(acc, product + (by_column + k0)[None, :])
+        elif form == "earlier scales":
+            acc = acc * 2 + product * previous[:, None]
+            previous = by_row
+        else:
+            acc += product * oldest[:, None]
+            previous, older, oldest = by_row * 2, previous, older
+    tl.store(out + rows[:, None] * N + cols[None, :], acc)
+
+
+@on_hopper
+@pytest.mark.parametrize("form", ["rows and columns", "joined scales", "largest", "earlier scales", "handed on"])
+def test_paired_dots_keep_each_scale_with_its_own_product(form):
+    a, b = small_ints(0, (384, 320), np.int8), small_ints(1, (96, 320), np.int8)
+    scales = small_ints(2, (384, 5), np.float32)
+    for depth in 128, 320:
+        out, expected = blank((384, 96), np.float32), blank((384, 96), np.float32)
+        scaled_in_other_ways[(3,)](a, b, scales, out, depth, form, num_warps=8)
+        with tk.use_device("cpu"):
+            scaled_in_other_ways[(3,)](a, b, scales, expected, depth, form)
+        same(out, expected)
+    remarks = said(scaled_in_other_ways, a, b, scales, out, 320, form, num_warps=8)
+    assert "Iterations run in pairs" in remarks and "producer warp" in remarks
+
+
+@tk.jit
 def centre_rows(x, out, rows):
     cols = tl.arange(0, 512)
     for row in range(tl.program_id(0), rows, tl.num_programs(0)):

@@ -100,6 +100,10 @@ def batched_matmul(sizes):
 def fp8_block_matmul(sizes):
     t = tiling(sizes)
     t = t._replace(BK=max(t.BK, 32), K=t.K * max(32 // t.BK, 1))
+    if sizes.chance(0.4) and sizes.target == "sm_90":
+        # Only a tile this large gets both a producer and paired iterations.
+        t = t._replace(M=sizes.ragged(t.tiles, 128), N=sizes.ragged(1, 128), BM=128, BN=128)
+        sizes.options.update(num_warps=8)
     group_n, group_k = sizes.pick(16, 32), t.BK * sizes.pick(1, 2)
     groups = cdiv(t.K, group_k)
     return (t.tiles,), {

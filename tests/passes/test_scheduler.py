@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from devices import test_loop_rewrites as rewrites
 from devices import test_scheduled_loops as loops
 from devices.test_benchmark_kernels import kernels, tiles
 
@@ -90,6 +91,36 @@ def test_independent_dots_start_together_and_a_branch_does_not_stop_the_delay():
     ops = compiled.schedule().query("role == 'consumer' and op in ('tt.dot', 'arith.minnumf', 'scf.if')")
     assert ops.op.tolist()[:3] == ["tt.dot"] * 3 and "scf.if" in ops.op.tolist()
     assert dot_stages(compiled) == [2, 2, 3]
+
+
+def block_scaled(columns=96, **options):
+    operand = np.zeros(16, np.int8)
+    arguments = operand, operand, SINGLES, SINGLES, 320, "rows and columns", columns
+    return rewrites.scaled_in_other_ways.compile(*arguments, target="sm_90", num_warps=8, **options)
+
+
+def test_each_dot_of_a_pair_starts_before_the_other_is_scaled():
+    compiled = block_scaled()
+    ops = compiled.schedule().query("loop == 0 and op in ('tt.dot', 'arith.mulf')")
+    assert ops.op.tolist() == ["tt.dot", "arith.mulf", "arith.mulf"] * 2
+    assert dot_stages(compiled)[:2] == [2, 1]
+    assert "serialized" not in " ".join(compiled.remarks().message)
+
+
+@pytest.mark.parametrize("disable, who", [([], "Two producer warps"), (["tma"], "A producer warp group")])
+def test_scales_have_a_warp_of_their_own_beside_tma(disable, who):
+    assert said(block_scaled(disable=disable), "producer").startswith(who)
+
+
+def test_iterations_are_not_paired_if_scales_for_the_columns_would_spill():
+    compiled = block_scaled(columns=128)
+    assert "in pairs" not in said(compiled, "overlap") and compiled.spills == 0
+
+
+def test_mbarriers_are_set_up_behind_one_branch():
+    ptx = block_scaled().asm["ptx"]
+    set_up = ptx[ptx.index("mbarrier.init") : ptx.rindex("mbarrier.init")]
+    assert set_up.count("mbarrier.init") == 7 and "@" not in set_up
 
 
 def test_a_load_that_the_loop_may_overwrite_stays_alone_and_says_why():

@@ -114,6 +114,8 @@ class Ring(ABC):
         flipped = builder.arith("xori", at.phase, 1)
         if self.channel.depth == 1:
             return Position(at.slot, flipped)
+        if self.channel.depth == 2:  # in two instructions, not five
+            return Position(builder.arith("xori", at.slot, 1), builder.arith("xori", at.phase, at.slot))
         slot = builder.arith("addi", at.slot, 1)
         wraps = builder.compare("eq", slot, self.channel.depth)
         return Position(builder.select(wraps, builder.constant(0), slot), builder.select(wraps, flipped, at.phase))
@@ -141,6 +143,10 @@ class Ring(ABC):
 
     def wait_for_all(self, builder: Builder) -> None:
         """For all the copies that this warp has started. Only a channel that `waits_ahead` needs it."""
+        raise NotImplementedError
+
+    def part(self, takes_descriptor: bool) -> Ring:
+        """This ring, for a warp that starts only its copies of one kind. Another warp starts the rest."""
         raise NotImplementedError
 
     # Within one role, the barriers that order a slot's readers and writers follow from the ops' declared effects.

@@ -87,6 +87,7 @@ class Emitter:
         self._entry: list[Line] = []
         self._lines: list[Line] = []
         self._known: dict[Hashable, Any] = {}
+        self._outside_loops: tuple[list[Line], dict[Hashable, Any]] | None = None
 
     def new(self, type_: str) -> Reg:
         self._count += 1
@@ -287,6 +288,22 @@ class Emitter:
         yield self._lines
         self._lines, self._known = outer
 
+    @contextmanager
+    def _loop_body(self) -> Iterator[list[Line]]:
+        outside = self._outside_loops
+        self._outside_loops = outside or (self._lines, self._known)
+        with self._region() as lines:
+            yield lines
+        self._outside_loops = outside
+
+    @contextmanager
+    def before_loops(self) -> Iterator[None]:
+        """Write ahead of the outermost `loop` that is open. What is used must have been defined there."""
+        inside = self._lines, self._known
+        self._lines, self._known = self._outside_loops or inside
+        yield
+        self._lines, self._known = inside
+
     def _finish(self, head: str, values: Sequence[Reg], extra: Sequence[Reg] = ()) -> None:
         self.effect(f"{head} {_names(values)} : {_types(values)}" if values else head, [*extra, *values])
 
@@ -303,7 +320,7 @@ class Emitter:
     ) -> list[Reg]:
         lower, upper, step = bounds
         counter, carried = self.new(lower.type), [self.new(reg.type) for reg in inits]
-        with self._region() as lines:
+        with self._loop_body() as lines:
             self._finish("scf.yield", body(counter, carried))
         pairs = ", ".join(f"{a} = {b}" for a, b in zip(carried, inits))
         state = f" iter_args({pairs}) -> ({_types(inits)})" if inits else ""

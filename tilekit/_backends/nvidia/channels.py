@@ -5,6 +5,8 @@ A slot's `full` mbarrier completes when its copies have landed, and its `empty` 
 
 from __future__ import annotations
 
+import copy
+
 from tilekit._backends.channels import FROM_DOTS, THROUGH_REGISTERS, Channel, Completion, Copy, Position, Ring
 from tilekit._ir import Builder, Op, Value
 from tilekit._ir.buffers import ALLOCATIONS, allocate_barriers, retire_barriers, slot_of
@@ -22,7 +24,7 @@ _SET_UP = ("arith.constant", *ALLOCATIONS, "ttg.memdesc_index", "ttng.init_barri
 
 def copies_of(target: Target) -> tuple[Copy, ...]:
     offered = {TMA: target.tensor_copy, CP_ASYNC: target.async_copy, THROUGH_REGISTERS: True}
-    return tuple(copy for copy, is_there in offered.items() if is_there)
+    return tuple(kind for kind, is_there in offered.items() if is_there)
 
 
 def _fence_after_set_up(builder: Builder) -> None:
@@ -59,6 +61,15 @@ class NvidiaRing(Ring):
             return warps * _WARP
         # One warp starts TMA. The others arrive too, or they could fall a lap behind and wait for the wrong phase.
         return warps if warps > 1 else 0
+
+    def part(self, takes_descriptor: bool) -> Ring:
+        """Both warps arrive at each slot's `full` mbarrier, so neither can fall a lap behind."""
+        part = copy.copy(self)
+        if takes_descriptor:
+            part.has_cp_async = False
+        else:
+            part.tma_bytes = 0
+        return part
 
     def acquire(self, builder: Builder, at: Position) -> None:
         always = builder.constant(1, I1)

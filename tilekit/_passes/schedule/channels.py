@@ -79,6 +79,21 @@ def receive(transfer: Transfer, placed: list[Placed], waits_first: bool = False,
     placed.insert(0 if waits_first else placed.index(uses[0]), Placed(wait, uses[0].stage))
 
 
+def keep_copies(writer: Block, rings: Mapping[Channel, Ring], takes_descriptor: bool) -> dict[Channel, Ring]:
+    """Leave a role the copies of one kind, and give its part of each ring that has any."""
+    parts = {
+        channel: ring.part(takes_descriptor)
+        for channel, ring in rings.items()
+        if any(lane.copy.takes_descriptor == takes_descriptor for lane in channel.lanes)
+    }
+    for op in [op for op in writer.walk() if op.name in CHANNEL_OPS]:
+        channel = op.attrs["channel"]
+        is_other_kind = op.name == FETCH and channel.lanes[op.attrs["lane"]].copy.takes_descriptor != takes_descriptor
+        if is_other_kind or channel not in parts:
+            erase(op)
+    return parts
+
+
 Cursors = dict[tuple[Channel, str], Position]  # by channel, and by the op that moves on from that position
 
 

@@ -77,6 +77,7 @@ class LoopSchedule:
     transfers: list[Transfer] = field(default_factory=list)  # of `loads`
     dots_stay_in_flight: bool = False  # from one iteration into the next
     has_hoisted_dots: bool = False
+    has_alternating_dots: bool = False  # each of a pair runs during the work on the other's result
     has_late_reductions: bool = False
     peels_last_iteration: bool = False  # so that the others prefetch with no test
     slices: int = 0  # of K, under AMD's pingpong. With more than one, half the waves run a cluster behind
@@ -94,6 +95,7 @@ class Producer:
     registers: int
     blocks: int = 1  # that should share a multiprocessor
     transfers: list[Transfer] = field(default_factory=list)
+    has_pointer_warp: bool = False  # one more warp, which takes over the loads through pointers
 
     @property
     def channels(self) -> list[Channel]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tilekit._backends.channels import Channel, Ring
 from tilekit._backends.registry import backend_of
@@ -11,13 +11,13 @@ from tilekit._ir import Block, Builder, Function, Op, Value, substitute
 from tilekit._ir.buffers import DRAINED, read_slice
 from tilekit._ir.channel_ops import AWAIT_DOTS, WAIT
 from tilekit._ir.loops import ForOp
-from tilekit._passes.schedule.channels import lower_channels, receive, send
+from tilekit._passes.schedule.channels import keep_copies, lower_channels, receive, send
 from tilekit._passes.schedule.data import Action, KernelSchedule, Load, LoopSchedule, Producer, Role, Step, Transfer
 from tilekit._passes.schedule.graph import is_async_dot
 from tilekit._passes.schedule.mma_role import receive_accumulation, send_accumulation
 from tilekit._passes.schedule.persistent import loop_over_programs
 from tilekit._passes.schedule.pipeliner import Placed, pipeline
-from tilekit._passes.schedule.roles import Roles
+from tilekit._passes.schedule.roles import Roles, add_warp
 from tilekit._passes.schedule.sizing import lanes_of
 from tilekit._passes.schedule.transport import descriptor_load, for_gather, with_vector
 from tilekit._passes.schedule.waits import keep_in_flight, place_waits
@@ -86,9 +86,18 @@ def _expand_roles(
         _receive_in_mma_warp(roles, [each for each in producer.transfers if each.channel.read_by_mma_warp])
         lower_channels(roles.mma_warp, rings)
     lower_channels(roles.consumer, rings)
-    lower_channels(roles.producer, rings)
+    if producer.has_pointer_warp:
+        pointer_warp = roles.producer.clone({})
+        add_warp(roles.op, pointer_warp, producer.registers)
+        _lower_writer(pointer_warp, keep_copies(pointer_warp, rings, takes_descriptor=False))
+        rings = keep_copies(roles.producer, rings, takes_descriptor=True)
+    _lower_writer(roles.producer, rings)
+
+
+def _lower_writer(writer: Block, rings: Mapping[Channel, Ring]) -> None:
+    lower_channels(writer, rings)
     for ring in rings.values():
-        ring.close(Builder.before(roles.producer.terminator))
+        ring.close(Builder.before(writer.terminator))
 
 
 def _note_drained(rings: Sequence[Ring]) -> None:

@@ -1,6 +1,6 @@
 """Orders a loop's work so that asynchronous dots run while the threads do something else.
 
-There are five presets, tried in this order:
+There are five presets, tried in this order. A loop whose iterations are paired has its own, in `alternate_dots`.
 
 - In flight. Dots that only accumulate are waited for in the next iteration, as in a matmul.
 - Delayed. Dots that accumulate operands which threads compute move one stage later, and run while the threads compute
@@ -89,6 +89,12 @@ def has_work_to_overlap(graph: LoopGraph, loads: Sequence[Load]) -> bool:
 def _is_cheap(op: Op, fetched: Collection[Op]) -> bool:
     """Whether it can move with a dot at no cost."""
     return op.name in _CHEAP or (op.name == "ttg.local_alloc" and op["src"].op in fetched) or op in fetched
+
+
+def reads_only_slots(graph: LoopGraph, loads: Sequence[Load]) -> bool:
+    """Whether the threads make no operand of an asynchronous dot."""
+    slots = _buffers_of(loads, graph)
+    return not any(_computed_operands(dot, graph, slots) for dot in graph.async_dots)
 
 
 def hoist_dots(graph: LoopGraph, loads: Sequence[Load]) -> list[Op]:

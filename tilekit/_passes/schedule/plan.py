@@ -13,13 +13,14 @@ from tilekit._analysis import axis_info
 from tilekit._analysis.alias import Aliases
 from tilekit._analysis.occupancy import blocks_by_shared_memory
 from tilekit._backends.registry import backend_of
-from tilekit._context import Context, Prefetch, fewer_stages
+from tilekit._context import Context, Prefetch, fewer_stages, is_paired
 from tilekit._ir import Function, Op
 from tilekit._ir.loops import ForOp, loops_in
 from tilekit._ir.tensor_memory_ops import TMEM_DOT
 from tilekit._ir.types import size_in_bytes
 from tilekit._passes.memory.short_loops import are_short
 from tilekit._passes.schedule import mma_role, overlap, pingpong, sizing
+from tilekit._passes.schedule.alternate_dots import alternate_dots, can_alternate
 from tilekit._passes.schedule.data import Action, KernelSchedule, Load, LoopSchedule, Persistence, Producer, Role, Step
 from tilekit._passes.schedule.graph import LoopGraph
 from tilekit._passes.schedule.iteration import Iteration
@@ -144,6 +145,9 @@ class _Planner:
         if isinstance(producer, Declined):
             return self.do_without_producer(producer, with_dots[0])
         self.schedule.producer = producer
+        # Addresses take many more instructions than a descriptor's copy, and would hold up the large tiles.
+        has_both_kinds = len({load.copy.takes_descriptor for load in produced}) > 1
+        producer.has_pointer_warp = producer.warps == 1 and has_both_kinds
         taken = {load.op for load in produced}
         for loop in self.schedule.loops:
             loop.produced = [load for load in loop.loads if load.op in taken] if loop in with_dots else []
@@ -292,6 +296,9 @@ class _Planner:
     def overlapped(self, loop: LoopSchedule, graph: LoopGraph) -> list[Step] | None:
         """The most overlap that the registers allow."""
         context, producer, loads = self.context, self.schedule.producer, loop.loads + loop.produced
+        if is_paired(loop.loop.op) and not loop.loads and can_alternate(graph, loop.produced):
+            loop.has_alternating_dots = True
+            return alternate_dots(graph, loop.produced)
         available = available_registers(context)
         if producer:
             available = self.backend.consumer_registers(context, producer.registers, producer.blocks)
@@ -353,7 +360,8 @@ def _with_prefetches(steps: list[Step], loop: LoopSchedule, graph: LoopGraph) ->
     """The steps, with each prefetched load and what only it needs in the stage and role where they run."""
     ahead = {load.op: (1 - loop.stages if load.copy.is_async else -1, Role.CONSUMER) for load in loop.loads}
     # What only a delayed dot reads is fetched a stage later too, so that the producer keeps the consumers' order.
-    delayed = {step.op for step in steps if step.stage > 0}
+    # Alternating dots keep the order of the source.
+    delayed = {step.op for step in steps if step.stage > 0 and not loop.has_alternating_dots}
     for load in loop.produced:
         is_late = delayed.issuperset(sizing.readers_of(load))
         ahead[load.op] = 1 - loop.stages + is_late, Role.PRODUCER

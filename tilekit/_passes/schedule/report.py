@@ -8,7 +8,7 @@ from tilekit._backends.channels import Channel
 from tilekit._context import Context, ScheduleRow
 from tilekit._ir import Effect, Op
 from tilekit._layouts import Blocked
-from tilekit._passes.schedule.data import Action, KernelSchedule, Load, LoopSchedule, Persistence, Role, Step
+from tilekit._passes.schedule.data import Action, KernelSchedule, Load, LoopSchedule, Persistence, Producer, Role, Step
 from tilekit._program import MOST_SORTED
 
 _UNITS = {"tma": "TMA", "tdm": "TDM", "direct": "straight to LDS"}
@@ -26,8 +26,8 @@ def report(schedule: KernelSchedule, context: Context) -> None:
         _remark_on_loop(loop, channels, context)
     if schedule.producer:
         first = next(loop for loop in scheduled if loop.produced)
-        who = "A producer warp" if schedule.producer.warps == 1 else "A producer warp group"
-        _applied(context, "producer", first.loop.op, f"{who} starts the loads of {_listed(first.produced, channels)}.")
+        message = f"{_who_starts(schedule.producer)} the loads of {_listed(first.produced, channels)}."
+        _applied(context, "producer", first.loop.op, message)
         if schedule.persistence:
             _applied(context, "persistent", first.loop.op, _sharing_of(schedule.persistence))
     for each in schedule.accumulations:
@@ -43,6 +43,12 @@ def report(schedule: KernelSchedule, context: Context) -> None:
 def _applied(context: Context, name: str, op: Op, message: str) -> None:
     context.applied.add(name)
     context.remark("applied", op.location, message, pass_name=name)
+
+
+def _who_starts(producer: Producer) -> str:
+    if producer.has_pointer_warp:
+        return "Two producer warps start"
+    return "A producer warp starts" if producer.warps == 1 else "A producer warp group starts"
 
 
 def _listed(loads: Sequence[Load], channels: dict[Op, Channel]) -> str:
@@ -65,7 +71,7 @@ def _remark_on_loop(loop: LoopSchedule, channels: dict[Op, Channel], context: Co
     if loop.has_late_reductions:
         _applied(context, "overlap", op, "Reductions that no dot needs run while the last dot does.")
     for step in loop.steps:
-        if step.op and step.op.definition.is_dot and step.stage > 0:
+        if step.op and step.op.definition.is_dot and step.stage > 0 and not loop.has_alternating_dots:
             message = (
                 "This dot is delayed by one iteration, so that it runs while the next one's operands are computed."
             )

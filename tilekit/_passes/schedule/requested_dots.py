@@ -25,7 +25,7 @@ from tilekit._passes.schedule.mma_role import lacks_threads
 from tilekit._passes.schedule.partition import Partition
 from tilekit._passes.schedule.reasons import Unscheduled
 from tilekit._passes.schedule.registers import LEAST_FOR_PRODUCER
-from tilekit._passes.schedule.roles import without_effects
+from tilekit._passes.schedule.roles import add_warp, without_effects
 from tilekit._passes.simplify.dce import dce
 from tilekit._reasons import Declined
 
@@ -73,10 +73,7 @@ def request_dots(function: Function, numbers: Mapping[Op, Value], requests: Valu
     borrowings = [rebuild_as(copies[op], BORROW, [], **{LENT_AS: number}) for number, op in enumerate(allocations)]
     for op in moved:
         erase(op)
-    roles.regions.append(mma_warp)
-    mma_warp.parent = roles
-    roles.attrs["partitionNumWarps"] += (1,)
-    roles.attrs["requestedRegisters"] += (LEAST_FOR_PRODUCER,)
+    add_warp(roles, mma_warp, LEAST_FOR_PRODUCER)
     dce(function)
     for allocation, borrowing in zip(allocations, borrowings):
         if borrowing in mma_warp.walk():

@@ -51,7 +51,15 @@ class Roles:
             builder.op(backend.cluster_barrier)
         regions, warps, registers = zip(*partitions)
         attrs = {"partitionNumWarps": warps, "requestedRegisters": registers}
-        builder.op("ttg.warp_specialize", [], [], [self.consumer, *regions], **attrs)
+        self.op = builder.op("ttg.warp_specialize", [], [], [self.consumer, *regions], **attrs)
         if is_clustered:
             builder.op(backend.cluster_barrier)
         builder.op("tt.return")
+
+
+def add_warp(roles: Op, body: Block, registers: int) -> None:
+    """Give the warp_specialize `roles` one more partition, of one warp."""
+    roles.regions.append(body)
+    body.parent = roles
+    roles.attrs["partitionNumWarps"] += (1,)
+    roles.attrs["requestedRegisters"] += (registers,)

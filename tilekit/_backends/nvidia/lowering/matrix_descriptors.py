@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tilekit._backends.nvidia import chips
-from tilekit._codegen.buffers import view_to_read
-from tilekit._codegen.emitter import Reg
+from tilekit._codegen.buffers import buffer_bytes, view_to_read
+from tilekit._codegen.emitter import Reg, split_constant
 from tilekit._codegen.state import Lowering
+from tilekit._context import is_paired
 from tilekit._errors import CompilationError
 from tilekit._ir import Op, Value
+from tilekit._ir.types import BufferType
 from tilekit._layouts import NvmmaShared, flatten, gf2
 from tilekit._targets import MmaInstruction
 
@@ -69,13 +71,46 @@ def describe_operand(
     else:
         leading, stride = _UNUSED_LEADING, offset(_GROUP_ROWS, 0)
     fields = _constant_fields(leading, stride, encoding.swizzle_bytes) | _VERSIONS[mma.family]
-    start = view.address
-    if by_warp:
-        start = emit.add(start, state.linear([offset(outer, 0) for outer in by_warp], state.warp()))
-    address = emit.resize(emit.binary("and", emit.binary("lshr", start, _UNIT_BITS), _ADDRESS_MASK), "i64")
+    warp_bytes = tuple(offset(outer, 0) for outer in by_warp)
+    # Only a paired loop is short of issue slots. Others lose as much by the uniform registers that this holds.
+    hoisted = _from_hoisted(state, buffer, fields, warp_bytes) if is_paired(op.block.parent) else None
+    first = hoisted or _at(state, view.address, fields, warp_bytes)
 
     def describe(outer: int, k: int) -> Reg:
         distance = view.origin * view.size + offset(outer, k)
-        return emit.add(address, fields + (distance >> _UNIT_BITS))
+        return emit.add(first, distance >> _UNIT_BITS)
 
     return describe, transposed
+
+
+def _at(state: Lowering, start: Reg, fields: int, warp_bytes: tuple[int, ...]) -> Reg:
+    emit = state.emit
+    if any(warp_bytes):
+        start = emit.add(start, state.linear(warp_bytes, state.warp()))
+    address = emit.binary("and", emit.binary("lshr", start, _UNIT_BITS), _ADDRESS_MASK)
+    return emit.add(emit.resize(address, "i64"), fields)
+
+
+def _from_hoisted(state: Lowering, buffer: Value, fields: int, warp_bytes: tuple[int, ...]) -> Reg | None:
+    """A step from the descriptor of the start of shared memory, which is made once, ahead of the loops.
+
+    Where ptxas can see how a descriptor is made, it makes it anew for every dot, in twice as many instructions. A
+    shuffle hides that.
+    """
+    while view := buffer.made_by("ttg.memdesc_trans", "ttg.memdesc_subslice"):
+        buffer = view["buffer"]
+    emit, slot = state.emit, buffer.made_by("ttg.memdesc_index")
+    base, distance = split_constant(state.scalar(slot["buffer"] if slot else buffer))
+    if base is not state.shared_address(0):
+        return None
+
+    def shuffled() -> Reg:
+        words = emit.unpack(_at(state, state.shared_address(0), fields, warp_bytes), "i32")
+        return emit.pack([state.shuffle(word, emit.constant(0)) for word in words])
+
+    with emit.before_loops():
+        descriptor = emit.remember(("descriptor", state.team.thread, fields, warp_bytes), shuffled)
+    if slot and isinstance(buffer.type, BufferType):
+        index = emit.resize(state.scalar(slot["index"]), "i64")
+        descriptor = emit.add(descriptor, emit.scale(index, buffer_bytes(buffer.type) >> _UNIT_BITS))
+    return emit.add(descriptor, distance >> _UNIT_BITS)
