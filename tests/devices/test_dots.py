@@ -178,15 +178,21 @@ def test_rows_that_wrap_round_go_by_tma_only_where_they_never_do(rows, columns):
         assert ("cp.async.bulk.tensor" in compiled.asm["mlir"]) == ((rows, columns) == (128, 64))
 
 
-def test_equal_rows_from_registers():
-    """ptxas 13.0 would merge the two equal instructions, and leave the second one's result unset."""
+@tk.jit
+def equal_rows_times(row, b, out, count, ROWS: tl.constexpr, IS_CONSTANT: tl.constexpr):
+    i, rows = tl.arange(0, 32), tl.arange(0, ROWS)
+    for n in range(count):
+        left = tl.full((1, 32), 1, tl.int8) if IS_CONSTANT else tl.load(row + n * 32 + i)[None, :]
+        product = tl.dot(tl.broadcast_to(left, ROWS, 32), tl.load(b + (n * 32 + i[:, None]) * 32 + i[None, :]))
+        tl.store(out + (n * ROWS + rows[:, None]) * 32 + i[None, :], product)
 
-    @tk.jit
-    def times_ones(b):
-        return (tl.dot(tl.full((128, 32), 1, tl.int8), b),)
 
-    b = small_ints(0, (32, 32), np.int8)
-    check(times_ones, [b], [np.ones((128, 32), np.int32) @ b])
+@pytest.mark.parametrize("count, rows, is_constant", [(1, 128, True), (2, 256, False)])
+def test_equal_rows_from_registers(count, rows, is_constant):
+    row, b = np.ones((count, 32), np.int8), small_ints(0, (count, 32, 32), np.int8)
+    out = blank((count, rows, 32), np.int32)
+    equal_rows_times[(1,)](row, b, out, count, rows, is_constant)
+    same(out, np.ones((rows, 32), np.int32) @ b)
 
 
 @tk.jit

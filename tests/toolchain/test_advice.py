@@ -5,11 +5,11 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
-from devices.test_dots import sum_with_ones, times_minus_one, times_ones, two_dots_from_one_query
+from devices.test_dots import equal_rows_times, sum_with_ones, times_minus_one, times_ones, two_dots_from_one_query
 
 import tilekit as tk
 import tilekit.language as tl
-from tilekit._backends.nvidia import select_mma
+from tilekit._backends.nvidia import binary, select_mma
 from tilekit.tools.tensor_descriptor import TensorDescriptor
 
 
@@ -119,6 +119,18 @@ def test_wgmma_reads_no_register_that_the_next_iteration_needs(in_registers, mon
     copies = re.findall(r"xor\.b32\s+(%r\d+),", ptx)
     assert len(set(operands) - set(copies)) == 16  # the second dot's
     assert (len(set(operands) & set(copies)), "%clock" in ptx) == (16 * in_registers, in_registers)
+
+
+@pytest.mark.parametrize("count, rows, is_constant", [(1, 128, True), (1, 256, False), (2, 128, False)])
+def test_ptxas_keeps_every_wgmma_of_equal_rows(count, rows, is_constant, monkeypatch):
+    """That of CUDA 12 would drop all but one. No simulator can show that."""
+    monkeypatch.setattr(binary, "NEWEST_CUDA", 12)
+    operand = X.astype(np.int8)
+    arguments = operand, operand, X.astype(np.int32), count, rows, is_constant
+    compiled = tk.jit(equal_rows_times.fn).compile(*arguments, target="sm_90")
+    if "sass" not in compiled.asm:
+        pytest.skip("needs nvdisasm")
+    assert compiled.asm["sass"].count("IGMMA") == rows // 64
 
 
 @tk.jit

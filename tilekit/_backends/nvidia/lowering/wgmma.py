@@ -45,6 +45,16 @@ def _changing_zero(state: Lowering) -> Reg:
     return state.emit.binary("and", clock, hidden_zero(state))
 
 
+def _set_apart(state: Lowering, fragment: Sequence[Reg], number: int) -> list[Reg]:
+    """The same values, in a form that ptxas cannot take for those of another number.
+
+    Of two instructions in a group that have equal operands, and accumulators that it finds to be zero, ptxas 12.9 and
+    13.0 drop one and leave its result unset.
+    """
+    emit, (first, *rest) = state.emit, fragment
+    return [emit.binary("xor", first, emit.scale(hidden_zero(state), number)), *rest]
+
+
 def _is_in_flight(accumulator: Value) -> bool:
     dot = accumulator.made_by("ttng.warp_group_dot")
     return dot is not None and imprecise_terms(dot) is None
@@ -134,14 +144,16 @@ def _warp_group_dot(state: Lowering, op: Op) -> list[Tile]:
 
     right, b_transposed = _descriptors(state, op, op["b"], 0, wgmma)
     left: dict[tuple[int, int], Sequence[Reg]] = {}
-    if in_registers := not isinstance(a.type, BufferType):
+    if not isinstance(a.type, BufferType):
         words, read = words_along_k(state, a, -1), reader(state, a)
         # ptxas 12.9 and 13.0 may reuse an operand's registers after the wait, though the next iteration needs them.
         # So each iteration has its own copy, made in a way that they cannot leave out.
         zero = _changing_zero(state) if is_invariant_at(a, op) else None
-        for row in dict.fromkeys(row for row, _ in parts):
+        for number, row in enumerate(dict.fromkeys(row for row, _ in parts)):
             for step, k in enumerate(steps):
                 fragment = fragment_of_a(state, read, [row], words[2 * step : 2 * step + 2])
+                if number and not step:
+                    fragment = _set_apart(state, fragment, number)
                 if zero:
                     fragment = [emit.binary("xor", word, zero) for word in fragment]
                 left[row, k] = _pinned(state, fragment)
@@ -161,8 +173,7 @@ def _warp_group_dot(state: Lowering, op: Op) -> list[Tile]:
         return [_add_in_runs(state, op, [steps[at : at + run] for at in range(0, len(steps), run)], count, multiply)]
 
     accumulators, use_c = list(state[op["c"]]), op.get("useC")
-    # Given two dots from zero whose registers hold equal values, ptxas 13.0 drops one and leaves its result unset.
-    from_zero = op["c"].constant == 0 and not (in_registers and len(left) > len(steps))
+    from_zero = op["c"].constant == 0
     if not from_zero and op["c"].op is not None and not _is_in_flight(op["c"]):
         numbers = range(len(accumulators))
         accumulators = _pinned_among(
