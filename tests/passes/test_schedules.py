@@ -100,14 +100,14 @@ def test_an_operand_that_is_cast_moves_through_shared_memory_in_vectors(down, st
     assert not {"b16", "b32"} & (accesses(compiled, "ld.shared") | accesses(compiled, "st.shared"))
 
 
-def test_equal_dots_in_one_group_do_not_start_from_nothing():
+def test_equal_rows_of_a_dot_are_set_apart_for_ptxas():
     @tk.jit
     def kernel(x):
         cells = x + tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)
         tl.store(x, tl.sum(tl.dot(tl.full((128, 32), 1, tl.float16), tl.load(cells))))
 
-    scales = re.findall(r"wgmma.mma_async.*, %rd\d+, (\d)", kernel.compile(HALVES, target="sm_90").asm["ptx"])
-    assert scales == ["1"] * 4
+    mlir = kernel.compile(HALVES, target="sm_90").asm["mlir"]
+    assert mlir.count("wgmma.mma_async") == 4 and "laneid" in mlir  # the hidden zero is used, or it would be dropped
 
 
 def test_an_outer_product_gets_square_shares():
