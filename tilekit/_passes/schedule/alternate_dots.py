@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 
 from tilekit._ir import Op, Value
-from tilekit._passes.schedule.data import Action, Load, Step
+from tilekit._passes.schedule.data import Load, Step, run_steps
 from tilekit._passes.schedule.graph import LoopGraph
 from tilekit._passes.schedule.overlap import reads_only_slots
 
@@ -36,24 +36,19 @@ def alternate_dots(graph: LoopGraph, produced: Sequence[Load]) -> list[Step]:
     reads = [op for op in users if op not in late]
     before_second = graph.nodes[: graph.nodes.index(second)]
     for_first = set(graph.dependents(first.result)).intersection(before_second)
-    first_reads = [op for op in reads if for_first & _dependents(op.results, graph)]
+    first_reads = [op for op in reads if not for_first.isdisjoint(graph.dependents(*op.results))]
     second_reads = [op for op in reads if op not in first_reads]
 
-    after_second = _dependents([second.result, *_results(second_reads)], graph)
-    first_scaling = [op for op in graph.nodes if op in late and op not in after_second]
-    second_scaling = [op for op in graph.nodes if op in after_second]
+    second_scaling = graph.dependents(second.result, *_results(second_reads))
+    first_scaling = [op for op in late if op not in second_scaling]
     placed = {*first_dot, *second_dot, *reads, *late}
     return [
-        *_run([op for op in graph.nodes if op not in placed], stage=0),
-        *_run([*second_dot, *first_scaling, *second_reads], stage=1),
-        *_run(first_dot, stage=0),
-        *_run(second_scaling, stage=1),
-        *_run(first_reads, stage=0),
+        *run_steps([op for op in graph.nodes if op not in placed], stage=0),
+        *run_steps([*second_dot, *first_scaling, *second_reads], stage=1),
+        *run_steps(first_dot, stage=0),
+        *run_steps(second_scaling, stage=1),
+        *run_steps(first_reads, stage=0),
     ]
-
-
-def _run(ops: Iterable[Op], stage: int) -> list[Step]:
-    return [Step(Action.RUN, op, stage) for op in ops]
 
 
 def _results(ops: Iterable[Op]) -> list[Value]:
@@ -68,13 +63,9 @@ def _with_operands(dot: Op, graph: LoopGraph, fetched: Collection[Op]) -> list[O
     return [op for op in graph.nodes if op in ops]
 
 
-def _dependents(values: Iterable[Value], graph: LoopGraph) -> set[Op]:
-    return {op for value in values for op in graph.dependents(value)}
-
-
-def _dependents_in_any_pass(values: Sequence[Value], graph: LoopGraph) -> set[Op]:
+def _dependents_in_any_pass(values: Sequence[Value], graph: LoopGraph) -> list[Op]:
     """Also through carried variables."""
-    found = _dependents(values, graph)
+    found = graph.dependents(*values)
     reached = {*values, *_results(found)}
     carried = [each.argument for each in graph.loop.carried if each.yielded in reached and each.argument not in reached]
     return _dependents_in_any_pass([*values, *carried], graph) if carried else found

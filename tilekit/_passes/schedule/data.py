@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -65,6 +66,10 @@ class Step(NamedTuple):
     stage: int = 0
     role: Role = Role.CONSUMER
     part: int = 0  # of K, for a dot that is cut into slices and for the reads of its operands
+
+
+def run_steps(ops: Iterable[Op], stage: int = 0) -> list[Step]:
+    return [Step(Action.RUN, op, stage) for op in ops]
 
 
 @dataclass(eq=False)

@@ -50,9 +50,9 @@ class LoopGraph:
         needed = backward_slice(values, self.body)
         return [op for op in self.nodes if any(result in needed for result in op.results)]
 
-    def dependents(self, value: Value) -> list[Op]:
-        """The nodes that depend on the value in the same iteration."""
-        reached, found = {value}, []
+    def dependents(self, *values: Value) -> list[Op]:
+        """The nodes that depend on any of the values in the same iteration."""
+        reached, found = set(values), []
         for op in self.nodes:
             if not reached.isdisjoint(op.inputs()):
                 found.append(op)

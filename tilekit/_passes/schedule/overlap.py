@@ -19,7 +19,7 @@ from tilekit._ir import BUFFER_VIEWS, Effect, Op, Value, effects_of
 from tilekit._ir.buffers import ALLOCATIONS, is_buffer
 from tilekit._ir.loops import Carried
 from tilekit._ir.tile_ops import LOADS
-from tilekit._passes.schedule.data import Action, Load, Step
+from tilekit._passes.schedule.data import Action, Load, Step, run_steps
 from tilekit._passes.schedule.graph import LoopGraph, run_in_order
 from tilekit._passes.schedule.reasons import Unscheduled
 from tilekit._reasons import Declined
@@ -67,10 +67,10 @@ def can_stay_in_flight(graph: LoopGraph, loads: Sequence[Load]) -> bool:
     3. No dots are nested deeper, since their waits would count these too.
     """
     chained = [dot for variable in graph.loop.carried for dot in accumulating_chain(variable, graph)]
-    slots = _buffers_of(loads, graph)
     return (
         0 < len(graph.async_dots) == len(chained)
-        and all(is_buffer(dot["a"]) and not _computed_operands(dot, graph, slots) for dot in chained)
+        and all(is_buffer(dot["a"]) for dot in chained)
+        and reads_only_slots(graph, loads)
         and graph.nested_work() is None
     )
 
@@ -175,15 +175,12 @@ def delay_dots(
     stores_operand = any(op.name == "ttg.local_alloc" and op.result not in slots for op in late)
     takes_turns = may_take_turns and bool(head) and not stores_operand  # a store needs a barrier of all the groups
 
-    def run(ops: Sequence[Op], stage: int = 0) -> list[Step]:
-        return [Step(Action.RUN, op, stage) for op in ops]
-
-    dots = run(head[first_dot:]) + run([op for op in order if op in late], stage=1)
+    dots = run_steps(head[first_dot:]) + run_steps([op for op in order if op in late], stage=1)
     return [
-        *run(head[:first_dot]),
+        *run_steps(head[:first_dot]),
         *([Step(Action.TAKE_TURN), *dots, Step(Action.PASS_TURN)] if takes_turns else dots),
-        *run([op for op in early[len(head) :] if op not in final]),
-        *([Step(Action.AWAIT_DOTS), *run(final)] if final else []),
+        *run_steps([op for op in early[len(head) :] if op not in final]),
+        *([Step(Action.AWAIT_DOTS), *run_steps(final)] if final else []),
     ]
 
 
@@ -203,10 +200,10 @@ def in_turns(graph: LoopGraph, order: Sequence[Op], loads: Sequence[Load], may_t
     fetched = {load.op for load in loads}
     end = _end_of_first_dots(order, graph, fetched)
     if graph.nested_work() or any(op in graph.async_dots for op in order[end:]):
-        return [Step(Action.RUN, op) for op in order]
+        return run_steps(order)
     sides = {load.op for load in loads if load.is_side and load.copy.is_async}
     reads = [op for op in order[end:] if op.name in ("tt.expand_dims", "tt.broadcast") and op["src"].op in sides]
-    steps = [Step(Action.RUN, op) for op in [*order[:end], *reads, *(op for op in order[end:] if op not in reads)]]
+    steps = run_steps([*order[:end], *reads, *(op for op in order[end:] if op not in reads)])
     if may_take_turns:
         steps.insert(end, Step(Action.PASS_TURN))
         steps.insert(min(map(order.index, graph.async_dots)), Step(Action.TAKE_TURN))

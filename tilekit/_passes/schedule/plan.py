@@ -21,7 +21,17 @@ from tilekit._ir.types import size_in_bytes
 from tilekit._passes.memory.short_loops import are_short
 from tilekit._passes.schedule import mma_role, overlap, pingpong, sizing
 from tilekit._passes.schedule.alternate_dots import alternate_dots, can_alternate
-from tilekit._passes.schedule.data import Action, KernelSchedule, Load, LoopSchedule, Persistence, Producer, Role, Step
+from tilekit._passes.schedule.data import (
+    Action,
+    KernelSchedule,
+    Load,
+    LoopSchedule,
+    Persistence,
+    Producer,
+    Role,
+    Step,
+    run_steps,
+)
 from tilekit._passes.schedule.graph import LoopGraph
 from tilekit._passes.schedule.iteration import Iteration
 from tilekit._passes.schedule.longest_first import ORDER
@@ -54,10 +64,6 @@ def _is_scheduled(loop: ForOp, context: Context) -> bool:
     return is_asked_for or has_dot or bool(loads_worth_prefetching(loop, context))
 
 
-def _in_source_order(ops: Sequence[Op]) -> list[Step]:
-    return [Step(Action.RUN, op) for op in ops]
-
-
 class _Planner:
     def __init__(self, function: Function, loops: Sequence[ForOp], context: Context) -> None:
         self.function = function
@@ -68,7 +74,7 @@ class _Planner:
             for loop in loops
         }
         self.registers = {
-            loop: peak_registers(graph, _in_source_order(graph.nodes), context) for loop, graph in self.graphs.items()
+            loop: peak_registers(graph, run_steps(graph.nodes), context) for loop, graph in self.graphs.items()
         }
         self.schedule = KernelSchedule(list(self.graphs))
         self.backend = backend_of(context.target)
@@ -280,7 +286,7 @@ class _Planner:
         graph, context = self.graphs[loop], self.context
         loads = loop.loads + loop.produced
         loop.dots_stay_in_flight = bool(loads) and overlap.can_stay_in_flight(graph, loads)
-        steps = _in_source_order(graph.nodes)
+        steps = run_steps(graph.nodes)
         if graph.async_dots and loads and not loop.dots_stay_in_flight and context.allows("overlap"):
             steps = self.overlapped(loop, graph) or steps
         loop.steps = mma_role.in_mma_role(_with_prefetches(steps, loop, graph), self.schedule)
@@ -305,7 +311,7 @@ class _Planner:
         order = graph.nodes if graph.nested_work() else overlap.hoist_dots(graph, loads)
 
         def fits(ops: Sequence[Op]) -> bool:
-            return peak_registers(graph, _in_source_order(ops), context) <= max(available, self.registers[loop])
+            return peak_registers(graph, run_steps(ops), context) <= max(available, self.registers[loop])
 
         if not fits(order):
             order = graph.nodes
