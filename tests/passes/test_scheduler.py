@@ -107,8 +107,11 @@ def test_each_dot_of_a_pair_starts_before_the_other_is_scaled():
     assert "serialized" not in " ".join(compiled.remarks().message)
 
 
-@pytest.mark.parametrize("disable, who", [([], "Two producer warps"), (["tma"], "A producer warp group")])
-def test_scales_have_a_warp_of_their_own_beside_tma(disable, who):
+@pytest.mark.parametrize(
+    "disable, who",
+    [([], "Three producer warps"), (["overlap"], "Two producer warps"), (["tma"], "A producer warp group")],
+)
+def test_each_channel_of_scales_has_a_warp_of_its_own_beside_tma(disable, who):
     assert said(block_scaled(disable=disable), "producer").startswith(who)
 
 

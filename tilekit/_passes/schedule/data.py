@@ -100,11 +100,15 @@ class Producer:
     registers: int
     blocks: int = 1  # that should share a multiprocessor
     transfers: list[Transfer] = field(default_factory=list)
-    has_pointer_warp: bool = False  # one more warp, which takes over the loads through pointers
+    pointer_warps: int = 0  # more single warps, which take over the loads through pointers, by channel
 
     @property
     def channels(self) -> list[Channel]:
         return list(dict.fromkeys(transfer.channel for transfer in self.transfers))
+
+    @property
+    def pointer_channels(self) -> list[Channel]:
+        return [channel for channel in self.channels if not all(lane.copy.takes_descriptor for lane in channel.lanes)]
 
 
 class Accumulation(NamedTuple):

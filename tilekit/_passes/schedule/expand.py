@@ -86,12 +86,18 @@ def _expand_roles(
         _receive_in_mma_warp(roles, [each for each in producer.transfers if each.channel.read_by_mma_warp])
         lower_channels(roles.mma_warp, rings)
     lower_channels(roles.consumer, rings)
-    if producer.has_pointer_warp:
-        pointer_warp = roles.producer.clone({})
-        add_warp(roles.op, pointer_warp, producer.registers)
-        _lower_writer(pointer_warp, keep_copies(pointer_warp, rings, takes_descriptor=False))
+    if producer.pointer_warps:
+        _add_pointer_warps(roles, producer, rings)
         rings = keep_copies(roles.producer, rings, takes_descriptor=True)
     _lower_writer(roles.producer, rings)
+
+
+def _add_pointer_warps(roles: Roles, producer: Producer, rings: Mapping[Channel, Ring]) -> None:
+    for number in range(producer.pointer_warps):
+        body = roles.producer.clone({})
+        add_warp(roles.op, body, producer.registers)
+        own_rings = {channel: rings[channel] for channel in producer.pointer_channels[number :: producer.pointer_warps]}
+        _lower_writer(body, keep_copies(body, own_rings, takes_descriptor=False))
 
 
 def _lower_writer(writer: Block, rings: Mapping[Channel, Ring]) -> None:

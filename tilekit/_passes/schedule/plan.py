@@ -45,6 +45,7 @@ from tilekit._passes.schedule.transport import choose_transports
 from tilekit._reasons import Declined
 
 _MOST_GROUPS_IN_TURN = 4
+_MOST_POINTER_WARPS = 2  # which leaves one warp of the producer's group to be an MMA warp
 _FEW_BLOCKS = 4  # on a multiprocessor, to hide the loads of a short loop
 _PRODUCER_BONUS = 8  # registers
 _PRODUCER_GAIN = 0.1  # from hiding the start and the end of each program, which no iteration shows
@@ -97,6 +98,7 @@ class _Planner:
             self.choose_persistence()
             mma_role.double_buffer(schedule, self.graphs, context)
             sizing.connect_producer(schedule, schedule.producer, produced, self.function, context)
+            schedule.producer.pointer_warps = _pointer_warps(schedule.producer, produced)
             other_bytes = self.consumer_bytes(produced) + self.backend.staging_bytes(self.function, context)
             if schedule.persistence and schedule.persistence.sorted_axes:
                 other_bytes += size_in_bytes(ORDER)
@@ -151,9 +153,6 @@ class _Planner:
         if isinstance(producer, Declined):
             return self.do_without_producer(producer, with_dots[0])
         self.schedule.producer = producer
-        # Addresses take many more instructions than a descriptor's copy, and would hold up the large tiles.
-        has_both_kinds = len({load.copy.takes_descriptor for load in produced}) > 1
-        producer.has_pointer_warp = producer.warps == 1 and has_both_kinds
         taken = {load.op for load in produced}
         for loop in self.schedule.loops:
             loop.produced = [load for load in loop.loads if load.op in taken] if loop in with_dots else []
@@ -350,6 +349,17 @@ class _Planner:
         if not isinstance(steps, Declined) and (needed := delayed_registers(graph, steps, context)) > available:
             return Declined(Unscheduled.NO_REGISTERS_TO_DELAY, needed=needed, available=available)
         return steps
+
+
+def _pointer_warps(producer: Producer, produced: Sequence[Load]) -> int:
+    """Addresses take many more instructions than a descriptor's copy, and would hold up the large tiles.
+
+    A lone warp beside busy consumers gets to run about one instruction in ten cycles, so two channels get one each.
+    """
+    has_both_kinds = len({load.copy.takes_descriptor for load in produced}) > 1
+    if producer.warps > 1 or not has_both_kinds:
+        return 0
+    return min(len(producer.pointer_channels), _MOST_POINTER_WARPS)
 
 
 def _peel_last_iteration(loop: LoopSchedule, graph: LoopGraph) -> None:

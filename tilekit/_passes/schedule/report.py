@@ -46,8 +46,8 @@ def _applied(context: Context, name: str, op: Op, message: str) -> None:
 
 
 def _who_starts(producer: Producer) -> str:
-    if producer.has_pointer_warp:
-        return "Two producer warps start"
+    if producer.pointer_warps:
+        return "Two producer warps start" if producer.pointer_warps == 1 else "Three producer warps start"
     return "A producer warp starts" if producer.warps == 1 else "A producer warp group starts"
 
 
