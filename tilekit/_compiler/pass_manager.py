@@ -25,6 +25,7 @@ from tilekit._passes.schedule import schedule_loops
 from tilekit._passes.schedule.lockstep import check_lockstep
 from tilekit._passes.schedule.split_program import split_program
 from tilekit._passes.shared.allocate_shared import allocate_shared
+from tilekit._passes.shared.copy_operands import copy_operands
 from tilekit._passes.shared.insert_barriers import insert_barriers
 from tilekit._passes.shared.insert_fences import insert_fences
 from tilekit._passes.shared.stage_gathers import stage_gathers
@@ -66,6 +67,7 @@ PASSES: dict[str, Pass] = {
     "schedule": schedule_loops,
     "stage-gathers": stage_gathers,
     "assign-layouts": assign_layouts,
+    "copy-operands": copy_operands,
     "stage-stores": stage_stores,
     "allocate-shared": allocate_shared,
     "insert-barriers": insert_barriers,
@@ -98,6 +100,7 @@ GPU_PASSES: tuple[str, ...] = (
     "assign-layouts",
     "licm",
     "cse",
+    "copy-operands",
     "stage-stores",
     "allocate-shared",
     "insert-barriers",

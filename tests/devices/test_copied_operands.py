@@ -1,0 +1,87 @@
+"""Dots outside prefetching loops, whose operands go straight to shared memory where that is safe."""
+
+import re
+
+import numpy as np
+import pytest
+from devices.support import blank, same, small_ints
+
+import tilekit as tk
+import tilekit.language as tl
+
+on_nvidia = pytest.mark.devices("sim:sm_80", "sim:sm_90", "sim:sm_100", "cuda")
+
+
+@tk.jit
+def three_dots(q, k, v, state, out, rows, FILL: tl.constexpr, BETWEEN: tl.constexpr):
+    i = tl.arange(0, 64)
+    cells, exists = i[:, None] * 64 + i[None, :], i[:, None] < rows
+    queries = tl.load(q + cells, exists, FILL)
+    scores = tl.dot(queries, tl.trans(tl.load(k + cells)))
+    if BETWEEN == "store":
+        tl.store(state + tl.trans(cells), tl.load(v + cells))
+    elif BETWEEN == "assert":
+        tl.device_assert(rows > 0)
+    memory = tl.load(state + cells)
+    if BETWEEN == "overwrite":
+        tl.store(state + tl.trans(cells), 9)
+    acc = tl.dot(queries, memory)
+    tl.store(out + cells, tl.dot(scores.to(tl.float16), tl.load(v + cells), acc))
+
+
+def arrays():
+    return [*(small_ints(seed, (64, 64), np.float16, 2) for seed in range(4)), blank((64, 64), np.float32)]
+
+
+@on_nvidia
+@pytest.mark.parametrize("fill, between", [(0, ""), (1, ""), (0, "store"), (0, "overwrite")])
+def test_results(device, fill, between):
+    q, k, v, state, out = arrays()
+    queries = np.where(np.arange(64)[:, None] < 50, q, fill).astype(np.float32)
+    expected = queries @ k.T @ v + queries @ (v.T if between == "store" else state)
+    three_dots[(1,)](q, k, v, state, out, 50, fill, between)
+    same(out, expected)
+
+
+def steps(fill=0, between="", **options):
+    """The kernel's copies by array, its waits and its dots, in order."""
+    compiled = three_dots.compile(*arrays(), 50, fill, between, target="sm_90", **options)
+    words = {"async_copy_global_to_local": "copy", "async_wait": "wait", "warp_group_dot": "dot", "load": "load"}
+    names = re.findall(rf"\.({'|'.join(words)}) ", compiled.asm["ttgir"])
+    return " ".join(words[name] for name in names), compiled
+
+
+def test_copies_start_as_early_as_they_can_without_more_shared_memory():
+    order, compiled = steps()
+    assert order == "copy copy copy wait dot wait dot copy wait dot"
+    assert compiled.shared_bytes == steps(disable=["pipeline"])[1].shared_bytes
+
+
+def test_a_load_that_fills_with_other_than_zero_stays_a_load():
+    assert steps(fill=1)[0].count("load") == 1
+
+
+def test_no_copy_starts_before_an_assertion():
+    assert steps(between="assert", debug=True)[0].startswith("copy copy wait dot copy")
+
+
+def test_without_pipeline_nothing_is_copied():
+    assert "copy" not in steps(disable=["pipeline"])[0]
+
+
+@tk.jit
+def unpipelined(a, b, out, K):
+    i = tl.arange(0, 64)
+    acc = tl.zeros((64, 64), tl.float32)
+    for k in tl.range(0, K, 64, num_stages=1):
+        acc = tl.dot(tl.load(a + i[:, None] * K + k + i[None, :]), tl.load(b + (k + i[:, None]) * 64 + i[None, :]), acc)
+    tl.store(out + i[:, None] * 64 + i[None, :], acc)
+
+
+@on_nvidia
+def test_a_loop_of_one_stage_refills_its_buffers_only_after_their_dot(device):
+    a, b = small_ints(0, (64, 192), np.float16), small_ints(1, (192, 64), np.float16)
+    out = blank((64, 64), np.float32)
+    unpipelined[(1,)](a, b, out, 192)
+    same(out, a.astype(np.float32) @ b)
+    assert "cp.async" in unpipelined.compile(a, b, out, 192, target="sm_90").asm["ptx"]
