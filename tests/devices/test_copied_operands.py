@@ -85,3 +85,8 @@ def test_a_loop_of_one_stage_refills_its_buffers_only_after_their_dot(device):
     unpipelined[(1,)](a, b, out, 192)
     same(out, a.astype(np.float32) @ b)
     assert "cp.async" in unpipelined.compile(a, b, out, 192, target="sm_90").asm["ptx"]
+
+
+def test_operands_that_are_stored_in_a_row_share_one_fence():
+    ttgir = steps(disable=["pipeline"])[1].asm["ttgir"]
+    assert ttgir[: ttgir.index("warp_group_dot ")].count("fence_async_shared") == 1

@@ -15,6 +15,7 @@ from tilekit._ir import Block, Builder, Effect, Function, Op, Value
 from tilekit._ir.buffers import ALLOCATIONS, is_buffer
 from tilekit._ir.definition import MbarrierAction, definition_of
 from tilekit._ir.loops import LOOPS
+from tilekit._ir.rewriter import erase
 from tilekit._ir.tensor_memory_ops import LEND, TMEM_ALLOC, TMEM_LOAD, TMEM_STORE
 from tilekit._ir.text.forms import OPAQUE
 from tilekit._layouts import Encoding
@@ -36,7 +37,20 @@ _Open = frozenset[_Use]
 
 
 def insert_barriers(function: Function, context: Context) -> None:
-    _Barriers(function, context).follow(function.body, frozenset())
+    barriers = _Barriers(function, context)
+    barriers.follow(function.body, frozenset())
+    for fence in barriers.new_fences:
+        if _is_repeated_in_time(fence):
+            erase(fence)
+
+
+def _is_repeated_in_time(fence: Op) -> bool:
+    """Whether another fence follows before anything could rely on this one. Each waits for the thread's stores."""
+    for op in fence.block.ops[fence.block.ops.index(fence) + 1 :]:
+        is_plain = op.definition.effects is Effect.NONE and not op.regions and "allocation.offset" not in op.attrs
+        if not is_plain and op.name not in ("tt.load", "ttg.local_alloc", "ttg.local_load", "ttg.local_store"):
+            return op.name == fence.name
+    return False
 
 
 class _Barriers:
@@ -47,6 +61,7 @@ class _Barriers:
         self.ops = list(function.body.walk())
         self.position = {op: position for position, op in enumerate(self.ops)}
         self.explicit = bool(function.attrs.get("tk.explicit"))
+        self.new_fences: list[Op] = []
         # Ops that read by another path, such as TMA and wgmma, see what threads wrote only after a fence.
         self.fences = {
             use.holder: op.definition.fenced_by
@@ -193,7 +208,7 @@ class _Barriers:
         for fence in {self.fences[use.holder] for use in left if use.writes and use.holder in self.fences}:
             following = op.block.ops[op.block.ops.index(op) + 1]
             if following.name != fence:  # a loop's body is followed more than once
-                Builder.after(op).op(fence)
+                self.new_fences.append(Builder.after(op).op(fence))
         return frozenset(left).union(() if self.has_barrier(op) else open_uses)
 
     def barrier(self, op: Op) -> _Open:
