@@ -7,7 +7,7 @@ from tilekit._analysis.alias import Aliases
 from tilekit._analysis.resources import ATOMICS
 from tilekit._ir import Effect, Function, Op, users
 from tilekit._ir.loops import changes_in, loop_around
-from tilekit._ir.tile_ops import is_volatile
+from tilekit._ir.tile_ops import is_outside_signal, is_volatile
 from tilekit._reasons import Declined, Reason
 from tilekit._targets import Options
 
@@ -15,7 +15,7 @@ from tilekit._targets import Options
 class NeedsOrder(Reason):
     SYNCHRONIZES = (
         "the kernel may be synchronizing with other programs, on line {line}",
-        "Move the atomic or the volatile access to a kernel of its own.",
+        "Move the atomic, the volatile access or the impure assembly to a kernel of its own.",
     )
     SAME_BLOCK = "each iteration of the loop writes the same block", "Store it once, after the loop."
     BARRIER = "a barrier in the loop orders its stores, and could not order asynchronous ones", ""
@@ -32,8 +32,9 @@ class Ordering:
         used_by = users(function.body)
         signals = [op for op in self._accesses if op.name in ATOMICS or is_volatile(op)]
         # After a signal that it reads, a program may see others' writes. Any signal may publish its own.
-        self._acquire = next((op for op in signals if any(used_by[result] for result in op.results)), None)
-        self._release = next(iter(signals), None)
+        reading = [op for op in signals if any(used_by[result] for result in op.results)]
+        outside = list(filter(is_outside_signal, function.body.walk()))
+        self._acquire, self._release = next(iter(reading + outside), None), next(iter(signals + outside), None)
 
     def obstacle(self, op: Op) -> Declined | None:
         writes = Effect.WRITE in op.definition.effects

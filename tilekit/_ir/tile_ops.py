@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 
 from tilekit._ir.core import Op, Value, flows
@@ -16,6 +17,7 @@ INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt
 FLOAT_PREDICATES = ("oeq", "ogt", "oge", "olt", "ole", "one", "ord", "ueq", "ugt", "uge", "ult", "ule", "une", "uno")
 DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
 ATOMIC_OPERATIONS = ("and", "or", "xor", "add", "fadd", "max", "min", "umax", "umin", "exch")
+_MEMORY_IN_PTX = re.compile(r"\[|\b(bar|barrier|call|fence|membar|griddepcontrol)\b")
 
 
 def is_integer(value: Value) -> bool:
@@ -381,6 +383,13 @@ def _claim(op: Op) -> None:
 def is_volatile(op: Op) -> bool:
     """Whether a load or store goes past the caches, as those do by which programs signal to each other."""
     return bool(op.attrs.get("isVolatile")) or op.attrs.get("cache") in ("cv", "wt")
+
+
+def is_outside_signal(op: Op) -> bool:
+    """Whether it is impure code of the user's that may wait for other programs, or write for them."""
+    if op.attrs.get("pure", True):
+        return False
+    return op.name != "tt.elementwise_inline_asm" or bool(_MEMORY_IN_PTX.search(op.attrs["asm_string"]))
 
 
 def effects_of(op: Op) -> Effect:

@@ -11,6 +11,7 @@ from tilekit._analysis.slices import backward_slice
 from tilekit._ir import Effect, Op, Value
 from tilekit._ir.loops import LOOPS, ForOp
 from tilekit._ir.tensor_memory_ops import TMEM_DOT
+from tilekit._ir.tile_ops import is_outside_signal
 
 
 def is_async_dot(op: Op) -> bool:
@@ -67,10 +68,10 @@ class LoopGraph:
     def synchronization(self) -> Op | None:
         """An op by which the loop may wait for what other threads write."""
         used = {value for op in self.body.walk() for value in op.operands}
-        return next(
-            (op for op in self.body.walk() if op.name == "ttg.barrier" or (op.name in ATOMICS and op.result in used)),
-            None,
-        )
+        for op in self.body.walk():
+            if op.name == "ttg.barrier" or (op.name in ATOMICS and op.result in used) or is_outside_signal(op):
+                return op
+        return None
 
     def nested_work(self) -> Op | None:
         """A node that is a loop, or a branch with dots or descriptor loads in it. Nothing is reordered round those."""
