@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tilekit._analysis import InfoMap, access_width, axis_info
 from tilekit._analysis.info import power_in
@@ -17,6 +18,7 @@ from tilekit._passes.memory.access_remarks import remark_on_access
 
 ACCESSES = ("tt.load", "tt.store", "tt.atomic_rmw", "tt.atomic_cas")
 _LEAST_ROW_BYTES = 64
+_SECTOR_BYTES = 32
 
 
 def coalesce(function: Function, context: Context) -> None:
@@ -33,12 +35,15 @@ def coalesced_layouts(function: Function, context: Context, info: InfoMap) -> di
     family_of = _families(function)
     plans = {}
     widest: defaultdict[object, int] = defaultdict(int)
+    widest_masked: defaultdict[object, int] = defaultdict(int)
     for op in accesses:
         pointer = op["ptr"]
         order = tuple(sorted(range(len(pointer.shape)), key=lambda axis: (-info[pointer].contiguity[axis], -axis)))
         group = family_of[pointer], pointer.shape, order
         width = access_width(info, pointer, None, order[0])
         widest[group] = max(widest[group], width)
+        mask = op.get("mask") if "mask" in op.definition.positions else None
+        widest_masked[group] = max(widest_masked[group], access_width(info, pointer, mask, order[0]))
         plans[op] = group, order, width
     layouts = {}
     for op, (group, order, own_width) in plans.items():
@@ -47,8 +52,19 @@ def coalesced_layouts(function: Function, context: Context, info: InfoMap) -> di
         width = widest[group] if op.name == "tt.load" else own_width
         width = min(width, math.prod(shape) // (warps * context.target.warp_size) or 1)
         size_per_thread = tuple(width if axis == order[0] else 1 for axis in range(len(shape)))
-        layouts[op] = layout_for_access(op, size_per_thread, order, warps, context.target.warp_size)
+        layout = layout_for_access(op, size_per_thread, order, warps, context.target.warp_size)
+        layouts[op] = _narrowed(layout, widest_masked[group], info[op["ptr"]].unit)
     return layouts
+
+
+def _narrowed(layout: Blocked, width: int, element_bytes: int) -> Blocked:
+    """Where masks split every vector, threads take turns along the row, so that each instruction fills its sectors.
+
+    Lanes and warps stay as they are. A thread then keeps its rows, and needs no more addresses.
+    """
+    if layout.threads_per_warp[layout.order[0]] * width * element_bytes < _SECTOR_BYTES:
+        return layout
+    return replace(layout, size_per_thread=tuple(min(size, width) for size in layout.size_per_thread))
 
 
 def layout_for_access(access: Op, sizes: Sequence[int], order: Sequence[int], warps: int, warp_size: int) -> Blocked:
