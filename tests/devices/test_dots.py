@@ -251,3 +251,24 @@ def test_an_operand_that_is_computed_before_the_loop(disable, in_registers, monk
     out = blank((64, 64), np.float32)
     tk.jit(two_dots_from_one_query.fn)[(1,)](q, k, v, out, 3, disable=disable)
     same(out, (np.maximum(2 * q.astype(np.float32) @ k, 0) @ v).sum(0))
+
+
+@tk.jit
+def chained_tf32(a, b, out, steps, PRECISION: tl.constexpr):
+    i = tl.arange(0, 32)
+    cells = i[:, None] * 32 + i[None, :]
+    product, factor = tl.load(a + cells), tl.load(b + cells)
+    for _ in range(steps):
+        product = tl.dot(product % 8, factor, input_precision=PRECISION)
+    tl.store(out + cells, product)
+
+
+@pytest.mark.devices("sim:sm_80", "sim:sm_90", "cuda")
+@pytest.mark.parametrize("precision", ["tf32", "tf32x3"])
+def test_a_float32_result_becomes_the_next_first_operand_where_it_lies(precision):
+    a, b, out = small_ints(0, (32, 32), np.float32), small_ints(1, (32, 32), np.float32), blank((32, 32), np.float32)
+    chained_tf32[(1,)](a, b, out, 2, precision, num_warps=2)
+    same(out, np.fmod(np.fmod(a, 8) @ b, 8) @ b)
+    ptx = chained_tf32.compile(a, b, out, 2, precision, num_warps=2, target="sm_80").asm["ptx"]
+    loop = ptx[ptx.rindex("$L__BB", 0, ptx.index("mma.sync")) : ptx.rindex("mma.sync")]
+    assert "shfl" not in loop and "st.shared" not in loop

@@ -10,12 +10,13 @@ from tilekit._backends.nvidia import chips
 from tilekit._context import Context
 from tilekit._ir import Builder, Op, Value
 from tilekit._ir.buffers import swizzled_for, transposed_buffer
+from tilekit._ir.carried import passed_to
 from tilekit._ir.gpu_ops import WGMMA
 from tilekit._ir.loops import is_invariant_at
 from tilekit._ir.rewriter import enclosing, rebuild_as
 from tilekit._ir.tensor_memory_ops import TMEM_ALLOC, TMEM_DOT, block_format, columns_of, tensor_memory_for
 from tilekit._ir.tile_ops import LOADS
-from tilekit._ir.types import I1, BufferType, size_in_bytes, with_true_shape
+from tilekit._ir.types import F32, I1, BufferType, size_in_bytes, with_true_shape
 from tilekit._layouts import (
     NvidiaMma,
     NvmmaShared,
@@ -78,6 +79,9 @@ class NvidiaMmaSelector(MmaSelector):
         tile = _WARP_ROWS, _LEAST_COLUMNS
         spread = spread_warps(shape, warps, tile, chained, rows_first=True)
         dot.attrs["layout"] = NvidiaMma(2, spread, (1, *tile)[-len(shape) :])
+        if dot["a"].element is F32 and spread[-1] == 1 and _is_computed_from_dot(dot["a"]):
+            # A lane holds two neighbouring columns of a result. The order along K is free, so they can stay there.
+            dot.attrs["kWidth"] = 2
         self._read_from_buffers(dot, computed_too=False)
         return dot
 
@@ -247,6 +251,15 @@ def _put_in_tensor_memory(tile: Value, type_: BufferType, dot: Op, warps: int) -
     buffer = Builder.before(dot).value(TMEM_ALLOC, [tile], type_, layout=layout)
     buffer.name = tile.name
     return buffer
+
+
+def _is_computed_from_dot(tile: Value) -> bool:
+    """Element by element, perhaps in an earlier iteration."""
+    tiles = [tile]
+    for each in tiles:
+        sources = each.op.operands if each.op and each.op.definition.elementwise else passed_to(each)
+        tiles += [source for source in sources if source not in tiles]
+    return any(each.made_by("tt.dot") for each in tiles)
 
 
 def _is_loaded(tile: Value) -> bool:
