@@ -243,6 +243,20 @@ def test_a_scalar_is_prefetched_with_its_row():
     assert loads_of(compiled) == {"values": (0, "all", "cp.async"), "mean": (1, "all", "registers")}
 
 
+@pytest.mark.parametrize("target, prefetched", [("sm_80", {"values", "scales"}), ("gfx942", set())])
+def test_a_small_tile_is_prefetched_with_its_rows(target, prefetched):
+    @tk.jit
+    def kernel(x, by_row, out, count):
+        for first in range(0, count, 32):
+            rows = first + tl.arange(0, 32)
+            values = tl.load(loops.tile(x, 128, rows, tl.arange(0, 128)))
+            scales = tl.load(by_row + rows)
+            tl.store(loops.tile(out, 128, rows, tl.arange(0, 128)), values * (scales / tl.sum(values, 1))[:, None])
+
+    compiled = kernel.compile(SINGLES, SINGLES.copy(), SINGLES.copy(), 64, target=target)
+    assert {name for name, (stage, _, _) in loads_of(compiled).items() if stage == 0} == prefetched
+
+
 @pytest.mark.parametrize("warps, waits", [(4, True), (8, False)])
 def test_a_dot_waits_for_a_store_only_if_registers_are_short(warps, waits):
     compiled = loops.two_gradients.compile(HALVES, HALVES, SINGLES, SINGLES, target="sm_90", num_warps=warps)

@@ -32,7 +32,7 @@ from tilekit._passes.schedule.reasons import Unscheduled
 from tilekit._passes.schedule.registers import loaded_registers, threads_of
 from tilekit._reasons import Declined
 
-_SIDE_SHARE = 8  # a side load is at most this many times smaller than the loop's operands
+_SIDE_SHARE = 8  # a side load is at most this many times smaller than the loop's operands or rows
 _LINE_BYTES = 128
 _MOST_INDICES = 512  # of an index load that waits in registers
 
@@ -57,8 +57,9 @@ def choose_transports(graph: LoopGraph, info: InfoMap, spare_registers: int, con
     is_asked_for = "tt.num_stages" in graph.loop.op.attrs
     wanted = [op for op in tiles if is_asked_for or feeds_dot(op) or (graph.async_dots and op.name != "tt.load")]
     rows = [] if is_asked_for else loads_worth_prefetching(graph.loop, context)
-    wanted_bytes = sum(size_in_bytes(op.result.type) for op in wanted)
-    sides = [op for op in tiles if op not in wanted and size_in_bytes(op.result.type) * _SIDE_SHARE <= wanted_bytes]
+    large_bytes = sum(size_in_bytes(op.result.type) for op in wanted + rows)
+    others = [op for op in tiles if op not in wanted + rows]
+    sides = [op for op in others if size_in_bytes(op.result.type) * _SIDE_SHARE <= large_bytes]
     addresses = {op: graph.slice(op.operands) for op in wanted + sides + rows}
     # A side load is not worth taking an operand's buffer away for.
     sides = [op for op in sides if not any(source in wanted for source in addresses[op])]
@@ -79,6 +80,8 @@ def choose_transports(graph: LoopGraph, info: InfoMap, spare_registers: int, con
         if index_loads and isinstance(load.layout, Blocked) and load.copy.is_async:
             load = load._replace(layout=for_gather(load.layout, op, context.options.num_warps))
         chosen.append(load._replace(index_loads=index_loads, is_side=op in sides))
+    if rows and all(load.is_side for load in chosen):  # each iteration waits for its rows anyway
+        return []
     if any(load.copy.is_async for load in chosen) and not graph.async_dots:
         chosen += _scalar_loads(graph, indices, context)
     return sorted(chosen, key=lambda load: graph.nodes.index(load.op))
