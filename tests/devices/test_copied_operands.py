@@ -13,15 +13,17 @@ on_nvidia = pytest.mark.devices("sim:sm_80", "sim:sm_90", "sim:sm_100", "cuda")
 
 
 @tk.jit
-def three_dots(q, k, v, state, out, rows, FILL: tl.constexpr, BETWEEN: tl.constexpr):
-    i = tl.arange(0, 64)
-    cells, exists = i[:, None] * 64 + i[None, :], i[:, None] < rows
+def three_dots(q, k, v, state, out, rows, FILL: tl.constexpr, BETWEEN: tl.constexpr, SIZE: tl.constexpr = 64):
+    i = tl.arange(0, SIZE)
+    cells, exists = i[:, None] * SIZE + i[None, :], i[:, None] < rows
     queries = tl.load(q + cells, exists, FILL)
     scores = tl.dot(queries, tl.trans(tl.load(k + cells)))
     if BETWEEN == "store":
         tl.store(state + tl.trans(cells), tl.load(v + cells))
     elif BETWEEN == "assert":
         tl.device_assert(rows > 0)
+    elif BETWEEN == "assembly":
+        tl.inline_asm_elementwise("fence.acq_rel.gpu; mov.b32 $0, 0;", "=r", (), tl.int32, is_pure=False, pack=1)
     memory = tl.load(state + cells)
     if BETWEEN == "overwrite":
         tl.store(state + tl.trans(cells), 9)
@@ -43,26 +45,31 @@ def test_results(device, fill, between):
     same(out, expected)
 
 
-def steps(fill=0, between="", **options):
+def steps(fill=0, between="", size=64, **options):
     """The kernel's copies by array, its waits and its dots, in order."""
-    compiled = three_dots.compile(*arrays(), 50, fill, between, target="sm_90", **options)
+    compiled = three_dots.compile(*arrays(), 50, fill, between, size, target="sm_90", **options)
     words = {"async_copy_global_to_local": "copy", "async_wait": "wait", "warp_group_dot": "dot", "load": "load"}
     names = re.findall(rf"\.({'|'.join(words)}) ", compiled.asm["ttgir"])
     return " ".join(words[name] for name in names), compiled
 
 
-def test_copies_start_as_early_as_they_can_without_more_shared_memory():
-    order, compiled = steps()
-    assert order == "copy copy copy wait dot wait dot copy wait dot"
-    assert compiled.shared_bytes == steps(disable=["pipeline"])[1].shared_bytes
+def test_copies_start_together():
+    assert steps()[0] == "copy copy copy copy wait dot wait dot wait dot"
+
+
+def test_no_copy_starts_so_early_that_it_costs_a_block():
+    _, compiled = steps(size=128)
+    assert compiled.shared_bytes == steps(size=128, disable=["pipeline"])[1].shared_bytes == 96 * 1024
+    assert compiled.asm["ttgir"].count("async_copy") == 4
 
 
 def test_a_load_that_fills_with_other_than_zero_stays_a_load():
     assert steps(fill=1)[0].count("load") == 1
 
 
-def test_no_copy_starts_before_an_assertion():
-    assert steps(between="assert", debug=True)[0].startswith("copy copy wait dot copy")
+@pytest.mark.parametrize("between", ["assert", "assembly"])
+def test_no_copy_starts_before(between):
+    assert steps(between=between, debug=True)[0].startswith("copy copy wait dot copy")
 
 
 def test_without_pipeline_nothing_is_copied():
@@ -90,3 +97,22 @@ def test_a_loop_of_one_stage_refills_its_buffers_only_after_their_dot(device):
 def test_operands_that_are_stored_in_a_row_share_one_fence():
     ttgir = steps(disable=["pipeline"])[1].asm["ttgir"]
     assert ttgir[: ttgir.index("warp_group_dot ")].count("fence_async_shared") == 1
+
+
+@tk.jit
+def operand_used_again(a, b, out, sums):
+    i = tl.arange(0, 64)
+    cells = i[:, None] * 64 + i[None, :]
+    left, right = tl.load(a + cells), tl.load(b + cells)
+    tl.store(out + cells, tl.dot(left, right) * right)
+    tl.store(sums + i, tl.sum(left.to(tl.float32), 1))
+
+
+@on_nvidia
+def test_other_users_read_an_operand_from_its_buffer(device):
+    a, b, _, _, out = arrays()
+    sums = blank(64, np.float32)
+    operand_used_again[(1,)](a, b, out, sums)
+    same(out, (a.astype(np.float32) @ b) * b)
+    same(sums, a.sum(1))
+    assert "tt.load" not in operand_used_again.compile(a, b, out, sums, target="sm_90").asm["ttgir"]

@@ -18,6 +18,7 @@ from tilekit._passes.layout.swap_operands import swap_operands
 from tilekit._passes.layout.use_block_scales import use_block_scales
 from tilekit._passes.memory.coalesce import coalesce
 from tilekit._passes.memory.descriptors import expand_descriptors
+from tilekit._passes.memory.hoist_loads import hoist_loads
 from tilekit._passes.memory.infer_descriptors import infer_descriptors
 from tilekit._passes.memory.load_repeats_once import load_repeats_once
 from tilekit._passes.memory.use_buffers import use_buffers
@@ -68,6 +69,7 @@ PASSES: dict[str, Pass] = {
     "stage-gathers": stage_gathers,
     "assign-layouts": assign_layouts,
     "copy-operands": copy_operands,
+    "hoist-loads": hoist_loads,
     "stage-stores": stage_stores,
     "allocate-shared": allocate_shared,
     "insert-barriers": insert_barriers,
@@ -101,6 +103,7 @@ GPU_PASSES: tuple[str, ...] = (
     "licm",
     "cse",
     "copy-operands",
+    "hoist-loads",
     "stage-stores",
     "allocate-shared",
     "insert-barriers",

@@ -135,7 +135,7 @@ def _proxy_fence(statement: Statement) -> None:
         statement.effect(lambda threads: threads.batch.clocks.fence_proxy(threads.warps))
 
 
-@instruction("fence", "membar", "nanosleep", "prefetch.tensormap", "prefetch.param.tensormap")
+@instruction("fence", "membar", "nanosleep", "pmevent", "prefetch.tensormap", "prefetch.param.tensormap")
 def _nothing(statement: Statement) -> None:
     """Accesses are made in program order, and take no time."""
     statement.ignore("sc|acq_rel|acquire|release|mbarrier_init|cta|cluster|gpu|gl|sys|u32")

@@ -146,3 +146,9 @@ def _turn(state: Lowering, op: Op) -> None:
 def _cluster_barrier(state: Lowering, op: Op) -> None:
     ptx(state.emit, "barrier.cluster.arrive;")
     ptx(state.emit, "barrier.cluster.wait;")
+
+
+@rule("tk.schedule_fence", "nvidia")
+def _schedule_fence(state: Lowering, op: Op) -> None:
+    """PTX has no such instruction. This one only bumps a profiler's counter, and ptxas moves nothing across it."""
+    ptx(state.emit, "pmevent 0;")
