@@ -104,7 +104,7 @@ def report(name: str, outcomes: list[Outcome]) -> tuple[bool, list[tuple[str, st
     print(f"{name}: relative error", ", ".join(map(" ".join, zip(COMPILERS, verdicts))))
     peer, ours = ({} if isinstance(outcome, str) else outcome[1] for outcome in outcomes)
     rows = [
-        (name, kernel, round(peer.get(kernel, 0), 1), round(ours.get(kernel, math.nan), 1)) for kernel in peer | ours
+        (name, kernel, round(peer.get(kernel, 0), 2), round(ours.get(kernel, math.nan), 2)) for kernel in peer | ours
     ]
     for _, kernel, theirs, time in rows:
         print(
