@@ -116,3 +116,19 @@ def test_other_users_read_an_operand_from_its_buffer(device):
     same(out, (a.astype(np.float32) @ b) * b)
     same(sums, a.sum(1))
     assert "tt.load" not in operand_used_again.compile(a, b, out, sums, target="sm_90").asm["ttgir"]
+
+
+@tk.jit
+def store_then_load(x, written, read, out):
+    i = tl.arange(0, 64)
+    cells = i[:, None] * 64 + i[None, :]
+    tile = tl.load(x + cells)
+    tl.store(written + tl.trans(cells), tile)
+    tl.store(out + cells, tl.dot(tile, tl.load(read + cells)) + tl.load(read + 1))
+
+
+@on_nvidia
+def test_no_load_passes_a_store_to_an_argument_that_overlaps_its_own(device):
+    x, both, _, _, out = arrays()
+    store_then_load[(1,)](x, both, both, out)
+    same(out, x.astype(np.float32) @ x.T + x[1, 0])

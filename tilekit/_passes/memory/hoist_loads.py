@@ -17,24 +17,25 @@ _LONG_RUN = range(32, 97)  # loads of one element each. More would not fit in th
 
 def hoist_loads(function: Function, context: Context) -> None:
     has_roles = any(op.name == "ttg.warp_specialize" for op in function.body.ops)
-    if has_roles or function.attrs.get("tk.explicit") or context.target.vendor != "nvidia":
-        return
-    if not context.allows("pipeline"):
+    is_wanted = context.target.vendor == "nvidia" and context.allows("pipeline")
+    if has_roles or function.attrs.get("tk.explicit") or not is_wanted:
         return
     loads = [op for op in function.body.walk() if op.name == "tt.load" and not is_in_pipelined_loop(op)]
     aliases = Aliases(function, context.options)
     for load in loads:
-        if not is_volatile(load):
-            _hoist(load, function, aliases, context)
+        if not is_volatile(load) and _hoist(load, function, aliases, context):
+            message = "This load starts early, so that the work before it hides its latency."
+            context.remark("applied", load.location, message, pass_name="pipeline")
+            context.applied.add("pipeline")
     for block in dict.fromkeys(load.block for load in loads):
         _fence_long_runs(block, context)
 
 
-def _hoist(load: Op, function: Function, aliases: Aliases, context: Context) -> None:
+def _hoist(load: Op, function: Function, aliases: Aliases, context: Context) -> bool:
     """Past the barriers and stores at which ptxas stops, unless the kernel would then need more registers."""
     is_small = _thread_bytes(load, context) <= _SMALL_BYTES
     if not is_small and not load.result.element.is_float:  # the estimate of registers would leave it out
-        return
+        return False
     motion = LoadMotion(load, aliases)
 
     def holds_back(op: Op) -> bool:
@@ -46,11 +47,13 @@ def _hoist(load: Op, function: Function, aliases: Aliases, context: Context) -> 
     while place > motion.earliest and not holds_back(motion.before[place - 1]):
         place -= 1
     if not any(_stops_assembler(op, context) for op in motion.before[place:]):
-        return
+        return False
     original, registers = load.block.ops, live_registers(function.body)
     load.block.ops = motion.starting_at(place, [load])
     if live_registers(function.body) > registers:
         load.block.ops = original
+        return False
+    return True
 
 
 def _stops_assembler(op: Op, context: Context) -> bool:
