@@ -25,6 +25,7 @@ def launches(kernels: Any, x: torch.Tensor, a: torch.Tensor, out: torch.Tensor) 
     describe = importlib.import_module(f"{triton.__name__}.tools.tensor_descriptor").TensorDescriptor.from_tensor
     kept = [describe(tensor, [64, 64]) for tensor in (a, a, out)]
     tuned = triton.autotune([triton.Config({"BLOCK": size}) for size in (1024, 2048)], ["n"])(add)
+    thirds = x.repeat(3).chunk(3)
 
     def blocks(meta: dict[str, Any]) -> tuple[int]:
         return (triton.cdiv(1024, meta["BLOCK"]),)
@@ -34,6 +35,7 @@ def launches(kernels: Any, x: torch.Tensor, a: torch.Tensor, out: torch.Tensor) 
 
     return {
         "add": lambda: add[(1,)](x, x, x, 1024, BLOCK=2048),
+        "add, views of one array": lambda: add[(1,)](*thirds, 1024, BLOCK=2048),
         "add, a function as grid": lambda: add[blocks](x, x, x, 1024, BLOCK=2048),
         "add, autotuned": lambda: tuned[blocks](x, x, x, 1024),
         "matmul": lambda: matmul[(1,)](a, a, out, 64, 64, 64, **TILE, num_warps=4, num_stages=3),

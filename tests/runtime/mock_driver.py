@@ -16,6 +16,7 @@ import threading
 import time
 import traceback
 from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint32, c_uint64, c_void_p
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -319,6 +320,32 @@ def pretend(tensor):
     kind = vars(pretend).setdefault("kind", OnGpu)
     space = torch.from_numpy(allocations[allocate(tensor.nbytes)])
     return space.view(tensor.dtype).view(tensor.shape).copy_(tensor).as_subclass(kind)
+
+
+class CupyArray:
+    """The attributes of a `cupy.ndarray` that a launch reads, over the mock's memory."""
+
+    def __init__(self, array, allocation):
+        self.array, self.allocation = array, allocation
+        self.dtype, self.itemsize, self.shape, self.strides = array.dtype, array.itemsize, array.shape, array.strides
+        self.data = SimpleNamespace(ptr=array.ctypes.data, device_id=0, mem=SimpleNamespace(ptr=allocation))
+
+    def __getitem__(self, index):
+        return CupyArray(self.array[index], self.allocation)
+
+    @classmethod
+    def ones(cls, count):
+        allocation = allocate(4 * count)
+        array = allocations[allocation].view(np.float32)
+        array[:] = 1
+        return cls(array, allocation)
+
+
+cupy = SimpleNamespace(
+    ndarray=CupyArray,
+    ones=CupyArray.ones,
+    cuda=SimpleNamespace(get_current_stream=lambda _: SimpleNamespace(ptr=0), runtime=SimpleNamespace(is_hip=False)),
+)
 
 
 def pytest_configure():

@@ -111,6 +111,50 @@ def test_the_generated_launcher_sees_one_array_passed_twice(torch, gpu):
 
 @pytest.mark.gpu("cuda")
 @with_torch
+def test_the_generated_launcher_sees_views_that_overlap(torch, gpu):
+    kernel, rows, apart = tk.jit(scale.fn), gpu(torch.ones(4, 64)), gpu(torch.ones(64))
+    flat = rows.view(-1)
+    disjoint = [
+        (apart, rows[1]),
+        (rows[0], rows[1]),
+        (rows[2], rows[3]),
+        (rows[:, :16], rows[:, 16:32]),
+        (flat[:16], flat[16:]),
+    ]
+    overlapping = [
+        (flat[:32], flat[16:]),  # the same addresses as the last
+        (rows[1:], rows[:-1]),
+        (rows[:, :32], rows[:, 16:48]),
+        (rows[1].detach(), flat[48:].view(torch.int32).view(torch.float32)),
+    ]
+    for x, out in disjoint:
+        assert not warmed(kernel, lambda: kernel[(1,)](x, out, 16)).metadata.overlapping  # noqa: B023
+    for x, out in overlapping:
+        assert kernel[(1,)](x, out, 16).metadata.overlapping
+
+
+@pytest.mark.gpu("cuda")
+@pytest.mark.skipif(not mock, reason="its stand-in for CuPy needs the mock's memory")
+def test_the_generated_launcher_sees_cupy_views_that_overlap(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", mock.cupy)
+    kernel, x, apart = tk.jit(scale.fn), mock.cupy.ones(128), mock.cupy.ones(64)
+    for source, out in [(x[:64], apart), (x[:64], x[64:]), (x[:0], x[:0])]:
+        kernel[(1,)](source, out, 0), kernel[(1,)](source, out, 0)
+    assert not warmed(kernel, lambda: kernel[(1,)](x[:64], x[64:], 64)).metadata.overlapping
+    for source, out in [(x[:80], x[64:]), (x, x)]:
+        assert kernel[(1,)](source, out, 64).metadata.overlapping
+
+
+@pytest.mark.gpu("cuda")
+@with_torch
+def test_empty_arrays_do_not_teach_the_launcher_that_equal_addresses_are_disjoint(torch, gpu):
+    kernel, x = tk.jit(scale.fn), gpu(torch.ones(64))
+    warmed(kernel, lambda: kernel[(1,)](x[:0], x[:0], 0))
+    assert kernel[(1,)](x, x, 64).metadata.overlapping
+
+
+@pytest.mark.gpu("cuda")
+@with_torch
 def test_a_launch_need_not_wait_for_assertions(torch, gpu, monkeypatch):
     @tk.jit(debug=True)
     def kernel(x):

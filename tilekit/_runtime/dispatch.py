@@ -82,11 +82,14 @@ def possible_fallbacks(variant: Variant) -> dict[Cause, Variant]:
 def can_repeat(usual: Variant, variant: Variant, values: Sequence[Any]) -> bool:
     """Whether the fast launch path may learn what `for_arrays` chose.
 
-    It sees only whether addresses are equal. So it must not learn the fallback for arrays that overlap in part, which
-    disjoint arrays would then get too.
+    It takes arrays at one address to overlap, which an empty view does not. And it cannot see the overlap of arrays
+    that their library takes for separate allocations, so disjoint ones would get a fallback that it learned from those.
     """
-    addresses = [value.address for value in values if isinstance(value, ArrayView)]
-    return variant is usual or len(set(addresses)) < len(addresses)
+    arrays = [value for value in values if isinstance(value, ArrayView) and value.address]
+    at_one_address = [(a, b) for a, b in itertools.combinations(arrays, 2) if a.address == b.address]
+    if not all(a.overlaps(b) for a, b in at_one_address):
+        return False
+    return variant is usual or bool(at_one_address)
 
 
 def for_compile(variant: Variant, numbers: Numbers, grid: Grid | None = None) -> Variant:

@@ -21,6 +21,7 @@ from tilekit._runtime.arrays import is_cupy_array, is_torch_tensor
 from tilekit._runtime.choices import checks_launches, chosen_device
 from tilekit._runtime.kernel_cache import KernelCache
 from tilekit._runtime.observers import observers
+from tilekit._runtime.shared_allocations import overlapping_pairs
 from tilekit._runtime.specialization_rules import Kind
 from tilekit._runtime.specialize import bind
 
@@ -72,6 +73,15 @@ class _Given(NamedTuple):
     example: Any  # its value in the call that the branch is made from
 
 
+class _Array(NamedTuple):
+    """The source of an array, and of where it lies."""
+
+    variable: str
+    address: str
+    offset: str  # from the start of its allocation, in the library's unit
+    allocation: str  # the address of that start
+
+
 class _Branch:
     """The code for one way of calling a kernel. Its lists hold Python source."""
 
@@ -83,7 +93,7 @@ class _Branch:
         self._statements: list[str] = []
         self._key: list[str] = []
         self._values: list[str] = []
-        self._addresses: list[str] = []
+        self._arrays: list[_Array] = []
         self._streams: dict[str, str] = {}  # by library, the stream of its first array
 
         self._named = self._bind(kernel, args, keywords)
@@ -98,7 +108,9 @@ class _Branch:
                 self._constant(self._named[option])
         if len(self._streams) != 1:
             raise _Unsuited
-        self._tell_equal_addresses()
+        if len(self._arrays) > 1:
+            self._tell_equal_addresses()
+            self._tell_overlapping_views()
 
     def text(self, number: int) -> str:
         (stream,) = self._streams.values()
@@ -196,16 +208,20 @@ class _Branch:
         array = given.variable
         if is_torch_tensor(given.example):
             address, gpu = self._local(f"{array}.data_ptr()"), self._local(f"{array}.get_device()")
+            offset = self._local(f"{array}.storage_offset()")
+            allocation = f"{address} - {offset} * {array}.itemsize if {offset} else {address}"
             current_stream = self._global(sys.modules["torch"]._C._cuda_getCurrentRawStream)
             self._streams.setdefault("torch", f"{current_stream}({gpu})")
         elif is_cupy_array(given.example):
             address, gpu = self._local(f"{array}.data.ptr"), self._local(f"{array}.data.device_id")
+            allocation = self._local(f"{array}.data.mem.ptr")
+            offset = f"{address} - {allocation}"
             current_stream = self._global(sys.modules["cupy"].cuda.get_current_stream)
             self._streams.setdefault("cupy", f"{current_stream}({gpu}).ptr")
         else:
             raise _Unsuited
         self._values.append(address)
-        self._addresses.append(address)
+        self._arrays.append(_Array(array, address, offset, allocation))
         # The whole remainder, since an address that splits an element is refused.
         self._key += [f"{array}.dtype", gpu, rules.MISALIGNMENT.source(address)]
 
@@ -223,13 +239,22 @@ class _Branch:
             self._key.append(f"{descriptor}.layout and describe({descriptor}.layout)")
 
     def _tell_equal_addresses(self) -> None:
-        """One array that is passed twice may need the fallback for overlapping arrays."""
-        comparisons = [f"{a} == {b}" for a, b in itertools.combinations(self._addresses, 2)]
+        """One array that is passed twice may need the fallback for overlapping arrays. Empty ones have address 0."""
+        addresses = [array.address for array in self._arrays]
+        comparisons = [f"{a} == {b} != 0" for a, b in itertools.combinations(addresses, 2)]
         if len(comparisons) > _FEW_COMPARISONS:
-            all_differ = f"len({{{', '.join(self._addresses)}}}) == {len(self._addresses)}"
+            all_differ = f"len({{{', '.join(addresses)}}}) == {len(addresses)}"
             self._key.append(f"{all_differ} or {_tuple(comparisons)}")
-        elif comparisons:
+        else:
             self._key.append(_tuple(comparisons))
+
+    def _tell_overlapping_views(self) -> None:
+        """Two views of one allocation may need it too. The tests go from cheap to dear."""
+        variables, addresses, offsets, allocations = zip(*self._arrays)
+        has_offset = " or ".join(offsets)
+        shares_allocation = f"len({{*(allocations := {_tuple(allocations)})}}) < {len(allocations)}"
+        pairs = f"overlapping_pairs({_tuple(variables)}, {_tuple(addresses)}, allocations)"
+        self._key.append(f"({has_offset}) and {shares_allocation} and {pairs} or None")
 
 
 class FastLaunch:
@@ -249,6 +274,7 @@ class FastLaunch:
             "table": self._table,
             "launch_slowly": launch_slowly,
             "describe": describe,
+            "overlapping_pairs": overlapping_pairs,
             "observers": observers.variable.get,
             "checks_launches": checks_launches.variable.get,
             "chosen_device": chosen_device.variable.get,

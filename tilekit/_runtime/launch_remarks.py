@@ -143,7 +143,7 @@ def _why_signed(replaced: Variant, grid: Grid | None, numbers: Numbers) -> Itera
 def _why_in_order(replaced: Variant, overlapping: tuple[int, int], numbers: Numbers) -> Iterator[Remark]:
     function = replaced.compilation.function()
     arguments = function.body.arguments
-    # A repeated launch on a GPU looks only for equal addresses, and does not renew `overlapping`.
+    # A repeated launch on a GPU, of arrays with equal addresses, does not renew `overlapping`.
     traffic = replaced.compilation.traffic()
     pairs = itertools.product(sorted(traffic.written), sorted({*traffic.read, *traffic.written}))
     written, other = next(((a, b) for a, b in pairs if a != b and numbers[a] == numbers[b]), overlapping)
