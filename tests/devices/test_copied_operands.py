@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from devices.support import blank, same, small_ints
+from differential.global_races import reporting_global_races
 
 import tilekit as tk
 import tilekit.language as tl
@@ -132,3 +133,25 @@ def test_no_load_passes_a_store_to_an_argument_that_overlaps_its_own(device):
     x, both, _, _, out = arrays()
     store_then_load[(1,)](x, both, both, out)
     same(out, x.astype(np.float32) @ x.T + x[1, 0])
+
+
+@tk.jit
+def overwrite_after_a_branch(a, b, out, extra_dots):
+    i = tl.arange(0, 64)
+    cells = i[:, None] * 64 + i[None, :]
+    left, right = tl.load(a + cells), tl.load(b + cells)
+    acc = tl.zeros((64, 64), tl.float32)
+    if extra_dots > 0:
+        acc = tl.dot(left, right)
+    tl.store(a + (63 - i[:, None]) * 64 + i[None, :], 9)  # each warp overwrites rows that another one copies
+    tl.store(out + cells, tl.dot(left, right, acc))
+
+
+@on_nvidia
+def test_no_store_overtakes_a_copy_whose_first_reader_is_skipped(device):
+    a, b, _, _, out = arrays()
+    expected = a.astype(np.float32) @ b
+    with reporting_global_races():
+        overwrite_after_a_branch[(1,)](a, b, out, 0)
+    same(out, expected)
+    same(a, np.full_like(a, 9))

@@ -116,7 +116,7 @@ class _Barriers:
         if wait.definition.forwards_operands and not self.explicit:
             return named  # the compiler's own waits name every buffer that their work read
         started = [op for op in self.ops if op.definition.awaited_by == _plain_name(wait)]
-        return named + [use for op in started for use in self.buffer_uses(op)]
+        return named + [use for op in started for use in self.uses(op)]
 
     def has_barrier(self, op: Op) -> bool:
         if op.name in ("tt.gather", "tt.histogram"):
