@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from differential.case import Buffer, DescriptorArgument
+from differential.global_races import reporting_global_races
 from differential.internals import hidden_faults, host_values, schedules_of
 from differential.tiles import HELPERS
 
@@ -130,7 +131,7 @@ class Comparison:
             self.where = device
             arguments, arrays = make_arguments(self.case)
             try:
-                with tk.use_device(device):
+                with tk.use_device(device), reporting_global_races():
                     ran = self.kernel[self.case.grid](*arguments, **self.options(target_of(device)))
             except tk.OutOfResources:
                 continue

@@ -82,7 +82,7 @@ class _History:
         made_by = stamps if flight.new_author is None else stamps & ~AUTHOR | flight.new_author
         self.landings.update(zip(stamps.tolist(), self.batch.clocks.landed(made_by).tolist()))
 
-    def write(self, action, threads, addresses, size):
+    def write(self, action, threads, addresses, size, in_flight=False):
         for access in self.accesses(threads, addresses, size):
             stamps = self.batch.clocks.stamp(action, access.threads.in_cluster)[:, None]
             earlier = self.writes.get(access.elements, access.slots)
@@ -90,7 +90,7 @@ class _History:
             self.check(action, access, np.where((earlier ^ stamps) & _SITE, earlier, 0))
             for warp in range(self.launch.block_warps):
                 self.check(action, access, self.landed(self.reads.get(access.elements, access.slots_of_warp(warp))))
-            self.writes.put(access.elements, access.slots, stamps)
+            self.writes.put(access.elements, access.slots, stamps | IN_FLIGHT * in_flight)
 
     def landed(self, stamps):
         in_flight = stamps >= IN_FLIGHT
@@ -141,6 +141,12 @@ def _note_tma_load(data, box):
     _note_load(data, box.owners[whole], box.addresses[whole], data.shape[1])
 
 
+def _note_tma_store(_, box, data):
+    """The compiler waits only until the buffer has been read, so the store may land at any later time."""
+    whole = box.inside == data.shape[1]
+    _history(box.thread).write("TMA store", box.owners[whole], box.addresses[whole], data.shape[1], in_flight=True)
+
+
 def _note_flight(flight, shared, threads, action, *rest):
     if action in _FETCHING:
         _history(threads).extend_latest_read(flight)
@@ -158,6 +164,7 @@ def reporting_global_races():
         _followed_by(global_memory, "update", _note_update),
         _followed_by(copies, "_fetch", _note_copy),
         _followed_by(tma._Box, "fetch", _note_tma_load),
+        _followed_by(tma._Box, "put", _note_tma_store),
         _followed_by(SharedMemory, "begin_write", _note_flight),
         _followed_by(SharedMemory, "land", _note_landing),
     ):

@@ -7,8 +7,10 @@ from tilekit._runtime.devices import DEFAULT_TARGET, find_target  # found here i
 try:
     from tilekit._interpreter import interpret
 except ModuleNotFoundError:
-    from differential.released import cache_of, interpret, specialize_call, variant_of
+    from differential.released import cache_of, interpret, reporting_global_races, specialize_call, variant_of
 else:
+    from differential.global_races import reporting_global_races as reporting_global_races
+
     from tilekit._runtime.compiled import variant_of
     from tilekit._runtime.jit import cache_of, specialize_call
 

@@ -8,9 +8,11 @@ from differential.generate import generate
 
 from tilekit._analysis import Precondition, integer_rules
 from tilekit._analysis.info import scattered
+from tilekit._analysis.ordering import Ordering
 from tilekit._codegen import buffers, memory
 from tilekit._codegen.state import Lowering
 from tilekit._compiler import pass_manager
+from tilekit._passes.shared.insert_barriers import _Barriers
 from tilekit._passes.simplify import fold_rules, licm
 
 
@@ -47,6 +49,8 @@ def width_without_mask(info, ptr, mask, axis, width=memory.access_width):
 # For each fault, the family of kernels to try, the device, and how to plant it.
 FAULTS = {
     "a dropped barrier": ("tiles", "sim:sm_80", after("insert-barriers", "ttg.barrier", remove)),
+    "no barrier for global memory": ("in_place", "sim:sm_80", patch.object(_Barriers, "clash_globally", lambda *_: 0)),
+    "TMA for aliased accesses": ("in_place", "sim:sm_90", patch.object(Ordering, "obstacle", lambda *_: None)),
     "a dropped proxy fence": ("matmuls", "sim:sm_90", after("insert-fences", "ttng.fence_async_shared", remove)),
     "a wrong swizzle": ("matmuls", "sim:sm_90", patch.object(buffers, "whole_view", unswizzled_view)),
     "an overstated divisibility": ("tiles", "cpu", patch.dict(integer_rules.RULES, {"arith.muli": overstated_product})),

@@ -1,10 +1,11 @@
 """The insides of the first release under today's names, so that the mutation tester can be run against it."""
 
+from contextlib import nullcontext as reporting_global_races
 from types import SimpleNamespace
 
 from tilekit._evaluator import evaluate as interpret
 
-__all__ = ["cache_of", "interpret", "specialize_call", "variant_of"]
+__all__ = ["cache_of", "interpret", "reporting_global_races", "specialize_call", "variant_of"]
 
 
 def variant_of(compiled):

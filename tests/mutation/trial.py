@@ -5,7 +5,7 @@ import re
 import traceback
 from typing import NamedTuple
 
-from differential.internals import hidden_faults, interpret_source, schedules_of
+from differential.internals import hidden_faults, interpret_source, reporting_global_races, schedules_of
 from mutation.agreement import Disagreement, Magnitude, require_agreement, tolerance_for
 from mutation.mutant import mutate
 from mutation.originals import load_kernel
@@ -49,7 +49,7 @@ class _Trial:
     def launch(self, device, **options):
         self.where = device
         arguments, arrays = self.mutant.launch.make()
-        with tk.use_device(device):
+        with tk.use_device(device), reporting_global_races():
             ran = self.kernel[self.mutant.launch.grid](**arguments, **self.mutant.options | options)
         return ran, arrays
 
