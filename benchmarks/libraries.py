@@ -80,14 +80,6 @@ def measure(name: str, timed: bool) -> Outcome:
         torch.cuda.empty_cache()
 
 
-def errors_at_a_small_size(name: str) -> list[float]:
-    import torch
-    from library_ops import OPERATIONS, SMALL
-
-    torch.manual_seed(0)
-    return OPERATIONS[name](SMALL).errors()
-
-
 def workers(count: int, compiler: str, *settings: object) -> ProcessPoolExecutor:
     return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), choose_compiler, (compiler, *settings))
 

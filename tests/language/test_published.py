@@ -4,7 +4,8 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
-from libraries import choose_compiler, errors_at_a_small_size
+from language.published import errors_at_a_small_size
+from libraries import choose_compiler
 
 pytestmark = [pytest.mark.libraries, pytest.mark.needs("torch")]
 
@@ -37,9 +38,10 @@ def test_no_operation_is_left_out():
     assert set(OPERATIONS) == {*NAMES, "liger_dyt"}
 
 
+@pytest.mark.parametrize("where", ["cpu", "sim:sm_90"])  # on `cpu`, no kernel is scheduled or lowered
 @pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.needs(library_of(name))) for name in NAMES])
-def test_agrees_with_pytorch(process, name):
+def test_agrees_with_pytorch(process, name, where):
     # fla's dots round their operands to tf32 or bfloat16.
     tolerance = 2e-2 if library_of(name) == "fla" else 1e-4
-    errors = process.submit(errors_at_a_small_size, name).result()
+    errors = process.submit(errors_at_a_small_size, name, where).result()
     assert errors and all(error < tolerance for error in errors)
