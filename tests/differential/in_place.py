@@ -14,14 +14,19 @@ class _InPlaceWriter(Writer):
     def __init__(self, random, case):
         super().__init__(random, case)
         self.dtype = self.pick("float16", "float16", "bfloat16", "float32")
-        self.size = self.near(self.pick(16, 32, 64, 64), step=16)
+        self.size = self.near(self.pick(16, 32, 64, 64, 64), step=16)
         self.shape = (self.size, self.size)
         self.rows = _TILES_EACH * self.size
         length = case.grid[0] * self.rows * self.size
         self.takes_descriptors = self.size.bit_count() == 1 and self.chance(0.3)
         buffers = [self.buffer(self.dtype, length, 2, self.takes_descriptors) for _ in range(self.pick(2, 3, 4))]
         self.arrays = [self.argument("a", buffer) for buffer in buffers]
+        self.written = self.arrays[: self.pick(1, len(self.arrays))]  # a producer may read the others
+        self.loaded = self.arrays
         self.counters = []  # of the loops around
+
+    def some_array(self, for_store):
+        return self.pick(*self.written if for_store else self.loaded)
 
     def first_row(self, for_store):
         """One store's iterations are not ordered, so they write the same tile or tiles that do not overlap."""
@@ -34,19 +39,19 @@ class _InPlaceWriter(Writer):
     def pointers(self, for_store=False):
         rows, columns = self.pick(*[("i[:, None]", "i[None, :]")] * 3, ("i[None, :]", "i[:, None]"))
         rows = f"({self.size - 1} - {rows})" if self.chance(0.15) else rows
-        return f"{self.pick(*self.arrays)} + ({self.first_row(for_store)} + {rows}) * {self.size} + {columns}"
+        return f"{self.some_array(for_store)} + ({self.first_row(for_store)} + {rows}) * {self.size} + {columns}"
 
     def row_pointers(self, for_store=False):
         cells = self.pick("i", "i", f"i * {self.size}")
-        return f"{self.pick(*self.arrays)} + {self.first_row(for_store)} * {self.size} + {cells}"
+        return f"{self.some_array(for_store)} + {self.first_row(for_store)} * {self.size} + {cells}"
 
     def scalar_pointer(self, for_store=False):
         cell = self.random.randrange(self.size * self.size)
-        return f"{self.pick(*self.arrays)} + {self.first_row(for_store)} * {self.size} + {cell}"
+        return f"{self.some_array(for_store)} + {self.first_row(for_store)} * {self.size} + {cell}"
 
-    def descriptor(self):
+    def descriptor(self, for_store=False):
         extents = f"[{self.case.grid[0] * self.rows}, {self.size}], [{self.size}, 1], {list(self.shape)}"
-        return f"tl.make_tensor_descriptor({self.pick(*self.arrays)}, {extents})"
+        return f"tl.make_tensor_descriptor({self.some_array(for_store)}, {extents})"
 
     def mask(self):
         bound = self.number(self.size - self.pick(0, 5, 16))
@@ -71,7 +76,7 @@ class _InPlaceWriter(Writer):
     def store(self):
         value = self.pick(self.recent(), self.pick(*self.scope), self.small("acc"))
         if self.takes_descriptors and self.chance(0.3):
-            self.line(f"{self.descriptor()}.store([{self.first_row(True)}, 0], {value})")
+            self.line(f"{self.descriptor(True)}.store([{self.first_row(True)}, 0], {value})")
         else:
             self.line(f"tl.store({self.pointers(True)}, {value}, {self.mask()})")
 
@@ -110,6 +115,17 @@ class _InPlaceWriter(Writer):
             self.some(self.random.randint(2, 5), depth + 1)
             self.counters.pop()
 
+    def matmul_loop(self):
+        counter, count = self.name("j"), self.number(self.pick(0, 2, _MOST_ITERATIONS, _MOST_ITERATIONS), constant=0)
+        with self.block(f"for {counter} in range({count}):"):
+            self.counters.append(counter)
+            self.loaded = self.pick(self.arrays, self.arrays[len(self.written) :] or self.arrays)
+            self.load(), self.load()
+            self.loaded = self.arrays
+            self.line(f"acc = tl.dot({self.scope[-2]}, {self.scope[-1]}, acc)")
+            self.some(self.pick(0, 0, 1), _DEEPEST)
+            self.counters.pop()
+
     def some(self, count, depth):
         weights = {self.load: 12, self.store: 6, self.dot: 10, self.other_use: 4}
         weights |= {self.small_load: 2, self.small_store: 2, self.atomic: 0.4}
@@ -121,11 +137,15 @@ class _InPlaceWriter(Writer):
 
 def write_in_place(random, case):
     case.grid = (random.choice([1, 1, 2, 4]),)
+    case.options["num_warps"] = random.choice([case.options["num_warps"], 4])  # wgmma needs a whole group
     w = _InPlaceWriter(random, case)
     w.line(f"i = tl.arange(0, {w.size})", essential=True)
     w.line(f"acc = tl.zeros({w.shape}, tl.float32)", essential=True)
     w.load(), w.load()
-    w.some(random.randint(2, 10), depth=0)
+    w.some(random.randint(1, 5), depth=0)
+    if w.chance(0.5):
+        w.matmul_loop()
+    w.some(random.randint(1, 5), depth=0)
     w.dot()
     out = w.array("out", "float32", case.grid[0] * w.size * w.size, 0)
     w.line(f"tl.store({out} + (tl.program_id(0) * {w.size} + i[:, None]) * {w.size} + i[None, :], acc)")
