@@ -22,24 +22,23 @@ class _InPlaceWriter(Writer):
         buffers = [self.buffer(self.dtype, length, 2, self.takes_descriptors) for _ in range(self.pick(2, 3, 4))]
         self.arrays = [self.argument("a", buffer) for buffer in buffers]
         self.written = self.arrays[: self.pick(1, len(self.arrays))]  # a producer may read the others
-        self.loaded = self.arrays
-        self.counters = []  # of the loops around
 
     def some_array(self, for_store):
-        return self.pick(*self.written if for_store else self.loaded)
+        return self.pick(*self.written if for_store else self.arrays)
 
     def first_row(self, for_store):
         """One store's iterations are not ordered, so they write the same tile or tiles that do not overlap."""
         terms = [f"tl.program_id(0) * {self.rows}", str(self.pick(0, 0, 1, 9, self.size))]
-        if self.counters and self.chance(0.7):
+        counters = [counter for counter, _ in self.places[len(self.case.grid) :]]
+        if counters and self.chance(0.7):
             step = self.size if for_store else self.pick(self.size, self.size, 8)
-            terms.append(f"{self.counters[-1]} * {step}")
+            terms.append(f"{counters[-1]} * {step}")
         return f"({' + '.join(terms)})"
 
-    def pointers(self, for_store=False):
+    def pointers(self, arrays, for_store=False):
         rows, columns = self.pick(*[("i[:, None]", "i[None, :]")] * 3, ("i[None, :]", "i[:, None]"))
         rows = f"({self.size - 1} - {rows})" if self.chance(0.15) else rows
-        return f"{self.some_array(for_store)} + ({self.first_row(for_store)} + {rows}) * {self.size} + {columns}"
+        return f"{self.pick(*arrays)} + ({self.first_row(for_store)} + {rows}) * {self.size} + {columns}"
 
     def row_pointers(self, for_store=False):
         cells = self.pick("i", "i", f"i * {self.size}")
@@ -49,9 +48,9 @@ class _InPlaceWriter(Writer):
         cell = self.random.randrange(self.size * self.size)
         return f"{self.some_array(for_store)} + {self.first_row(for_store)} * {self.size} + {cell}"
 
-    def descriptor(self, for_store=False):
+    def descriptor(self, arrays):
         extents = f"[{self.case.grid[0] * self.rows}, {self.size}], [{self.size}, 1], {list(self.shape)}"
-        return f"tl.make_tensor_descriptor({self.some_array(for_store)}, {extents})"
+        return f"tl.make_tensor_descriptor({self.pick(*arrays)}, {extents})"
 
     def mask(self):
         bound = self.number(self.size - self.pick(0, 5, 16))
@@ -66,19 +65,19 @@ class _InPlaceWriter(Writer):
     def recent(self):
         return self.pick(*self.scope[-4:])
 
-    def load(self):
-        mask = self.mask()
+    def load(self, arrays=None):
+        arrays, mask = arrays or self.arrays, self.mask()
         if self.takes_descriptors and self.chance(0.3):
-            self.keep(f"{self.descriptor()}.load([{self.first_row(False)}, 0])")
+            self.keep(f"{self.descriptor(arrays)}.load([{self.first_row(False)}, 0])")
         else:
-            self.keep(f"tl.load({self.pointers()}{f', {mask}, 0' if mask else ''})")
+            self.keep(f"tl.load({self.pointers(arrays)}{f', {mask}, 0' if mask else ''})")
 
     def store(self):
         value = self.pick(self.recent(), self.pick(*self.scope), self.small("acc"))
         if self.takes_descriptors and self.chance(0.3):
-            self.line(f"{self.descriptor(True)}.store([{self.first_row(True)}, 0], {value})")
+            self.line(f"{self.descriptor(self.written)}.store([{self.first_row(True)}, 0], {value})")
         else:
-            self.line(f"tl.store({self.pointers(True)}, {value}, {self.mask()})")
+            self.line(f"tl.store({self.pointers(self.written, for_store=True)}, {value}, {self.mask()})")
 
     def small_load(self):
         row = f"tl.load({self.row_pointers()})"
@@ -91,7 +90,9 @@ class _InPlaceWriter(Writer):
             self.line(f"tl.store({self.row_pointers(True)}, {self.small(f'tl.max(acc, {self.pick(0, 1)})')})")
 
     def atomic(self):
-        self.line(f"tl.atomic_add({self.pointers(True)}, tl.full({self.shape}, 1, tl.{self.dtype}))")
+        self.line(
+            f"tl.atomic_add({self.pointers(self.written, for_store=True)}, tl.full({self.shape}, 1, tl.{self.dtype}))"
+        )
 
     def dot(self):
         a, b = (self.pick("{}", "{}", "tl.trans({})").format(self.recent()) for _ in range(2))
@@ -110,21 +111,18 @@ class _InPlaceWriter(Writer):
 
     def loop(self, depth):
         counter, count = self.name("j"), self.number(self.pick(0, 2, _MOST_ITERATIONS, _MOST_ITERATIONS))
-        with self.block(f"for {counter} in tl.range({count}, num_stages={self.pick(None, None, 1, 3)}):"):
-            self.counters.append(counter)
+        header = f"for {counter} in tl.range({count}, num_stages={self.pick(None, None, 1, 3)}):"
+        with self.block(header, (counter, _MOST_ITERATIONS)):
             self.some(self.random.randint(2, 5), depth + 1)
-            self.counters.pop()
 
     def matmul_loop(self):
         counter, count = self.name("j"), self.number(self.pick(0, 2, _MOST_ITERATIONS, _MOST_ITERATIONS), constant=0)
-        with self.block(f"for {counter} in range({count}):"):
-            self.counters.append(counter)
-            self.loaded = self.pick(self.arrays, self.arrays[len(self.written) :] or self.arrays)
-            self.load(), self.load()
-            self.loaded = self.arrays
+        with self.block(f"for {counter} in range({count}):", (counter, _MOST_ITERATIONS)):
+            never_written = self.arrays[len(self.written) :]
+            arrays = self.pick(self.arrays, never_written)
+            self.load(arrays), self.load(arrays)
             self.line(f"acc = tl.dot({self.scope[-2]}, {self.scope[-1]}, acc)")
             self.some(self.pick(0, 0, 1), _DEEPEST)
-            self.counters.pop()
 
     def some(self, count, depth):
         weights = {self.load: 12, self.store: 6, self.dot: 10, self.other_use: 4}
