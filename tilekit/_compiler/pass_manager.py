@@ -21,6 +21,7 @@ from tilekit._passes.memory.descriptors import expand_descriptors
 from tilekit._passes.memory.hoist_loads import hoist_loads
 from tilekit._passes.memory.infer_descriptors import infer_descriptors
 from tilekit._passes.memory.load_repeats_once import load_repeats_once
+from tilekit._passes.memory.squeeze_blocks import squeeze_blocks
 from tilekit._passes.memory.use_buffers import use_buffers
 from tilekit._passes.schedule import schedule_loops
 from tilekit._passes.schedule.lockstep import check_lockstep
@@ -56,6 +57,7 @@ PASSES: dict[str, Pass] = {
     "bound-accumulation": bound_accumulation,
     "scalarize-steps": scalarize_steps,
     "load-repeats-once": load_repeats_once,
+    "squeeze-blocks": squeeze_blocks,
     "swap-operands": swap_operands,
     "skip-masks": skip_masks,
     "coalesce": coalesce,
@@ -88,6 +90,7 @@ GPU_PASSES: tuple[str, ...] = (
     "bound-accumulation",
     "scalarize-steps",
     "load-repeats-once",
+    "squeeze-blocks",
     "swap-operands",
     "infer-descriptors",
     "split-program",

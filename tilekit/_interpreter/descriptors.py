@@ -14,6 +14,7 @@ from tilekit._interpreter.handlers import handles
 from tilekit._interpreter.programs import Group
 from tilekit._interpreter.tiles import ADDRESS, Affine, Tile, dense, dtype_of, padded, per_program, unpadded
 from tilekit._ir import Op
+from tilekit._ir.tile_ops import block_as_tile, tile_of
 from tilekit._memory import Array
 
 _ALIGNMENT = 16
@@ -69,9 +70,9 @@ def load_block(group: Group, op: Op, descriptor: Array, *offsets: Array) -> Arra
     pointers, inside = _block_addresses(group, op, descriptor, offsets)
     dtype = dtype_of(op["desc"])
     padding = per_program(np.where(descriptor[:, 0], np.nan, 0).astype(dtype), len(offsets))
-    block = op["desc"].shape
-    tile = op.result if op.results else op["buffer"]
-    return padded(read(group, op, pointers, dtype, inside, padding), block, tile.shape, fill=1)
+    block = block_as_tile(op)
+    values = read(group, op, pointers, dtype, inside, padding)
+    return padded(values.reshape(len(values), *block), block, tile_of(op).shape, fill=1)
 
 
 @handles("tt.descriptor_store")
@@ -87,4 +88,5 @@ def store_block(group: Group, op: Op, descriptor: Array, values: Array, *offsets
             "A stored block may run past the end of the array, but cannot start before it.",
         )
     pointers, inside = _block_addresses(group, op, descriptor, offsets)
-    write(group, op, pointers, unpadded(dense(values), op["desc"].shape), inside)
+    block = unpadded(dense(values), block_as_tile(op))
+    write(group, op, pointers, block.reshape(len(block), *op["desc"].shape), inside)

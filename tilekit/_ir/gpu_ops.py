@@ -195,7 +195,7 @@ def check_mbarrier(op: Op) -> None:
 )
 def _tensor_copy(op: Op) -> None:
     """With `multicast`, each of that many blocks fetches a part of the tile for all of them."""
-    check_block_access(op, op["buffer"])
+    check_block_access(op)
     expected = getattr(op["desc"].type, "encoding", None)
     require(
         expected in (None, op["buffer"].encoding),
@@ -211,7 +211,7 @@ def _staged_store(op: Op) -> None:
 
     Of a warp's `parts` boxes, only those from `begin` up to `end` are sent.
     """
-    check_block_access(op, op["value"])
+    check_block_access(op)
 
 
 declare(TMA_STORE_WAIT, attrs={"pendings": 0}, effects=_ASYNC, pending_attr="pendings")(no_results)
@@ -233,7 +233,8 @@ def check_tdm_layouts(descriptor: Encoding | None, buffer: Encoding) -> None:
 @declare(TDM_OUT, "desc buffer offsets*", effects=_ASYNC | Effect.WRITE, reads=("buffer",), awaited_by=TDM_WAIT)
 def _tdm_copy(op: Op) -> None:
     """A wave's copies end in order. async_tdm_wait lets the last `num` go on, whatever their predicates were."""
-    check_block_access(op, op["buffer"])
+    check_block_access(op)
+    require(len(op["buffer"].shape) == len(op["desc"].shape), "the buffer must have the descriptor's rank")
     check_tdm_layouts(getattr(op["desc"].type, "encoding", None), op["buffer"].encoding)
 
 

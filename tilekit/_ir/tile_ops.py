@@ -303,12 +303,33 @@ def _make_descriptor(op: Op) -> None:
     require([value.type for value in op.rest] == [I32] * rank + [I64] * rank, "it takes a shape and strides")
 
 
-def check_block_access(op: Op, tile: Value) -> None:
-    descriptor = op["desc"]
+def kept_axes(block: Sequence[int], rank: int) -> list[int]:
+    """Of a descriptor's block, in a tile of a lower rank. The first axes of one go, but never the last axis."""
+    units = [axis for axis, extent in enumerate(block[:-1]) if extent == 1]
+    dropped = units[: max(len(block) - rank, 0)]
+    return [axis for axis in range(len(block)) if axis not in dropped]
+
+
+def tile_of(access: Op) -> Value:
+    """The tile or buffer that an access through a descriptor moves."""
+    return access.result if access.results else access.operands[1]
+
+
+def tile_axes(access: Op) -> list[int]:
+    return kept_axes(access["desc"].shape, len(tile_of(access).shape))
+
+
+def block_as_tile(access: Op) -> tuple[int, ...]:
+    return tuple(access["desc"].shape[axis] for axis in tile_axes(access))
+
+
+def check_block_access(op: Op) -> None:
+    descriptor, tile = op["desc"], tile_of(op)
     require(isinstance(descriptor.type, DescriptorType), "it takes a descriptor")
     require([value.type for value in op.rest] == [I32] * len(descriptor.shape), "it takes an i32 offset a dimension")
+    block = block_as_tile(op)
     require(
-        tile.shape in (descriptor.shape, padded_shape(descriptor.shape)) and tile.element == descriptor.element,
+        tile.shape in (block, padded_shape(block)) and tile.element == descriptor.element,
         f"the descriptor moves {descriptor.shape} blocks of {descriptor.element}, "
         f"but the tile is {tile.shape} of {tile.element}",
     )
@@ -316,12 +337,11 @@ def check_block_access(op: Op, tile: Value) -> None:
 
 @declare("tt.descriptor_load", "desc offsets*", effects=Effect.READ)
 def _descriptor_load(op: Op) -> None:
-    check_block_access(op, op.result)
+    require(len(op.results) == 1, "it has one result")
+    check_block_access(op)
 
 
-@declare("tt.descriptor_store", "desc value offsets*", effects=Effect.WRITE)
-def _descriptor_store(op: Op) -> None:
-    check_block_access(op, op["value"])
+declare("tt.descriptor_store", "desc value offsets*", effects=Effect.WRITE)(check_block_access)
 
 
 # Control flow and reports

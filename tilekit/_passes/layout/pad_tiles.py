@@ -26,7 +26,7 @@ from tilekit._ir.buffers import moved_block
 from tilekit._ir.combining import identities_of
 from tilekit._ir.loops import LOOPS
 from tilekit._ir.rewriter import build_if, replace_op
-from tilekit._ir.tile_ops import DIVISIONS, LOADS
+from tilekit._ir.tile_ops import DIVISIONS, LOADS, block_as_tile
 from tilekit._ir.types import I1, I32, DescriptorType, PointerType, TensorType, is_padded, with_element, with_true_shape
 from tilekit._layouts import is_power_of_two, round_up, unpadded_runs
 from tilekit._passes.layout.resize_in_place import resize_in_place
@@ -185,7 +185,7 @@ def _extend_load(operand: Value, axis: int, extent: int) -> bool:
 def _gives_zeros(load: Op, axis: int, extent: int) -> bool:
     """From the end of its tile to `extent`. A descriptor's block that is larger than the tile ends out of bounds."""
     if load.name == "tt.descriptor_load":
-        return extent <= load["desc"].shape[axis]
+        return extent <= block_as_tile(load)[axis]
     other = load.get("other")
     return other is None or other.is_zero
 

@@ -11,6 +11,7 @@ from tilekit._context import Context
 from tilekit._errors import CompilationError
 from tilekit._ir import Builder, Function, Op, Value, flows, substitute
 from tilekit._ir.loops import LOOPS
+from tilekit._ir.tile_ops import block_as_tile, tile_axes
 from tilekit._ir.types import I1, I32, I64, DescriptorType, PointerType, TensorType, Type, with_element
 from tilekit._passes.simplify.cse import cse
 from tilekit._passes.simplify.dce import dce
@@ -107,11 +108,14 @@ def _promised(maker: Op) -> list[Value]:
 def _expand(op: Op, fields: list[Value]) -> list[Value]:
     builder, shape, element = Builder.before(op), op["desc"].shape, op["desc"].element
     pads_with_nan, base, *extents = fields
-    tile = TensorType(shape, element)
+    axes, tile = tile_axes(op), TensorType(block_as_tile(op), element)
     pointers, inside = builder.splat(base, tile), builder.constant(1, with_element(tile, I1))
     for axis, (offset, extent, stride) in enumerate(zip(op.rest, extents, extents[len(shape) :])):
         index = builder.value("tt.make_range", [], TensorType((shape[axis],), I32), start=0, end=shape[axis])
-        for other in (other for other in range(len(shape)) if other != axis):
+        place = (
+            axes.index(axis) if axis in axes else 0
+        )  # an axis that the tile lacks has one index, which fits anywhere
+        for other in (other for other in range(len(axes)) if other != place):
             index = builder.value(
                 "tt.expand_dims", [index], TensorType((*index.shape[:other], 1, *index.shape[other:]), I32), axis=other
             )

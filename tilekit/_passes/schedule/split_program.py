@@ -19,6 +19,7 @@ from tilekit._analysis.alias import Aliases
 from tilekit._context import Context
 from tilekit._ir import Builder, Effect, Function, Op, Value, flows
 from tilekit._ir.carried import variables_of
+from tilekit._ir.tile_ops import tile_axes
 from tilekit._ir.types import I32, DescriptorType, TensorType, Type
 from tilekit._layouts import is_power_of_two
 from tilekit._passes.memory.descriptors import ALIGNMENT
@@ -131,9 +132,10 @@ class _Split:
         """Ask for the parts of the operands that give this part of the op."""
         axes: dict[int, int] = {}
         if op.name in ("tt.descriptor_load", "tt.descriptor_store"):
-            builder, at = Builder.before(op), len(op.operands) - len(op.rest) + axis
-            op.operands[at] = builder.arith("addi", op.operands[at], self.start(builder, op["desc"].shape[axis]))
-            axes = dict.fromkeys(range(len(op.operands) - len(op.rest)), axis)
+            block, block_axis = op["desc"].shape, tile_axes(op)[axis]
+            builder, at = Builder.before(op), len(op.operands) - len(op.rest) + block_axis
+            op.operands[at] = builder.arith("addi", op.operands[at], self.start(builder, block[block_axis]))
+            axes = {0: block_axis} if op.results else {0: block_axis, 1: axis}
             op.attrs.update({"divided": True} if op.results else {})
         elif op.definition.elementwise and op.name != "tk.hint":
             axes = {position: axis for position, value in enumerate(op.operands) if value.shape}

@@ -24,6 +24,7 @@ _PURPOSES = {
     "use-block-scales": "gives the operands of tl.dot_scaled to the tensor cores as they are stored.",
     "bound-accumulation": "limits how many fp8 terms a dot adds at low precision.",
     "scalarize-steps": "advances one scalar offset in a loop, in place of a whole tile of pointers.",
+    "squeeze-blocks": "loads and stores a descriptor's block as a matrix, if its other axes have one element.",
     "infer-descriptors": "turns loads and stores through pointers into TMA copies, where it can.",
     "split-program": "shares a program's tiles among the blocks of a cluster.",
     "use-buffers": "gives AMD's buffer instructions one base address and 32-bit offsets.",

@@ -19,6 +19,7 @@ from tilekit._codegen.state import Lowering, Tile, rule
 from tilekit._errors import CompilationError
 from tilekit._ir import Op
 from tilekit._ir.buffers import swizzled_for
+from tilekit._ir.tile_ops import block_as_tile, tile_axes
 from tilekit._ir.types import BufferType
 from tilekit._layouts import NvmmaShared, RegisterLayout, flatten, log2, unflatten
 from tilekit._layouts.conversion import units
@@ -42,7 +43,9 @@ def _descriptor(state: Lowering, op: Op) -> list[Tile]:
 
 
 def _tensor_map(state: Lowering, op: Op, box: Sequence[int], swizzle: int) -> tuple[Reg, list[Reg]]:
-    """The map's address, and the coordinates of the op's block in it, outermost first."""
+    """The map's address, and the coordinates of the op's block in it, outermost first. `box` is a part of its tile."""
+    extent_along = dict(zip(tile_axes(op), box))
+    box = [extent_along.get(axis, 1) for axis in range(len(op["desc"].shape))]
     needs(state, op, state.target.tensor_copy, "tensor copies")
     emit, maker, element = state.emit, op["desc"].made_by("tt.make_tensor_descriptor"), op["desc"].element
     root = host_base(maker["base"]) if maker else None
@@ -83,9 +86,12 @@ def _tensor_map(state: Lowering, op: Op, box: Sequence[int], swizzle: int) -> tu
     return emit.at_entry(f"llvm.ptrtoint {pointer} : !llvm.ptr to i64", "i64"), place
 
 
-def _moved(state: Lowering, place: Sequence[Reg], steps: Sequence[Reg | int]) -> list[Reg]:
-    """Coordinates as the instruction takes them, innermost first."""
-    return [state.emit.add(at, step) for at, step in zip(place[::-1], [*steps[::-1], 0, 0])]
+def _moved(state: Lowering, op: Op, place: Sequence[Reg], steps: Sequence[Reg | int]) -> list[Reg]:
+    """The coordinates after a step along each axis of the op's tile."""
+    moved, rank = list(place), len(op["desc"].shape)
+    for axis, step in zip(tile_axes(op), steps):
+        moved[axis - rank] = state.emit.add(moved[axis - rank], step)
+    return moved
 
 
 def _boxes(state: Lowering, op: Op, blocks: int = 1) -> Iterator[tuple[At, Reg, list[Reg]]]:
@@ -98,17 +104,19 @@ def _boxes(state: Lowering, op: Op, blocks: int = 1) -> Iterator[tuple[At, Reg, 
     axis = len(shape) - 1 if shape[-1] >= blocks * box[-1] else shape.index(max(shape[:-1] or shape))
     share[axis] //= blocks
     box = tuple(map(min, box, share))
-    extents = tuple(map(min, share, op["desc"].shape))
+    extents = tuple(map(min, share, block_as_tile(op)))
     _, place = _tensor_map(state, op, tuple(map(min, box, extents)), encoding.swizzle_bytes)
     rank = emit.binary("and", state.primitives.block_index(0), blocks - 1)
-    place[axis - len(shape)] = emit.add(place[axis - len(shape)], emit.scale(rank, share[axis]))
+    to_share = [emit.scale(rank, share[axis]) if each == axis else 0 for each in range(len(shape))]
+    place = _moved(state, op, place, to_share)
     stride = share[axis] * math.prod(shape[axis + 1 :])
     starts = [view.byte_offset(stride * unit) ^ view.byte_offset(0) for unit in units(log2(blocks))]
     address = emit.add(view.address, state.linear(starts, rank))
     for corner in itertools.product(*map(range, itertools.repeat(0), extents, box)):
         cut_short = [min(size, extent - at) for size, extent, at in zip(box, extents, corner)]
         tensor_map, _ = _tensor_map(state, op, cut_short, encoding.swizzle_bytes)
-        yield At(emit.add(address, view.byte_offset(flatten(corner, shape)))), tensor_map, _moved(state, place, corner)
+        box_address = At(emit.add(address, view.byte_offset(flatten(corner, shape))))
+        yield box_address, tensor_map, _moved(state, op, place, corner)
 
 
 @rule(_COPY_IN, "nvidia")
@@ -124,14 +132,14 @@ def _copy_in(state: Lowering, op: Op) -> None:
             template = (
                 f"{opcode}.multicast::cluster %, [%, {{%}}], %, %;" if everyone else f"{opcode} %, [%, {{%}}], %;"
             )
-            ptx(state.emit, template, address, tensor_map, place, At(state.scalar(op["barrier"])), *everyone)
+            ptx(state.emit, template, address, tensor_map, place[::-1], At(state.scalar(op["barrier"])), *everyone)
 
     state.emit.when(one_thread(state, op), copy)
 
 
 def _send(state: Lowering, address: At, tensor_map: Reg, place: Sequence[Reg], guard: Reg | None) -> None:
     template = f"cp.async.bulk.tensor.{len(place)}d.global.shared::cta.bulk_group [%, {{%}}], %;"
-    ptx(state.emit, template, tensor_map, place, address, guard=guard)
+    ptx(state.emit, template, tensor_map, place[::-1], address, guard=guard)
 
 
 @rule("ttng.async_tma_copy_local_to_global", "nvidia")
@@ -156,10 +164,11 @@ def _staged_store(state: Lowering, op: Op) -> None:
     assert box is not None
     encoding, box_bytes = swizzled_for(box, element.bits), math.prod(box) * element.bytes
     tensor_map, place = _tensor_map(state, op, box, encoding.swizzle_bytes)
-    origin = []  # of this warp's first box
-    for axis in -2, -1:
-        origin.append(state.linear([unflatten(basis, layout.shape)[axis] for basis in layout.warp], state.warp()))
-        place[axis] = emit.add(place[axis], origin[-1])
+    warp_steps = [unflatten(basis, layout.shape) for basis in layout.warp]
+    origin = [
+        state.linear([step[axis] for step in warp_steps], state.warp()) for axis in (0, 1)
+    ]  # of this warp's boxes
+    place = _moved(state, op, place, origin)
 
     def in_box(index: int) -> int:
         return flatten([at % extent for at, extent in zip(unflatten(index, layout.shape), box)], box)
@@ -179,7 +188,7 @@ def _staged_store(state: Lowering, op: Op) -> None:
         fence(state, op)
         state.primitives.warp_barrier()
         steps = unflatten(corner, layout.shape)
-        coordinates, guard = _moved(state, place, steps), None
+        coordinates, guard = _moved(state, op, place, steps), None
         for own, step, extent, padded in zip(origin, steps, true_shape, layout.shape):
             if extent < padded:  # some warps' boxes may be padding
                 guard = emit.both(guard, emit.compare("ult", own, extent - step))
