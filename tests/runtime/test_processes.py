@@ -137,3 +137,30 @@ def test_a_cache_with_no_place_is_a_miss(place, monkeypatch, tmp_path):
     assert result_of(tk.autotune(tuned.configs, [], cache_results=True)(tuned.fn)) == 6
     assert tk.jit(put.fn).compile(np.zeros(1), 2, target="sm_90").registers
     assert [path.name for path in tmp_path.iterdir()] == ["file"]
+
+
+def test_every_process_compiles_a_kernel_to_the_same_ir():
+    """Otherwise the disk cache would miss. Python orders a set of names anew in each process."""
+
+    @tk.jit
+    def two_loops(out, n):
+        for i in range(n):
+            a = b = c = d = e = i
+        a, b, c, d, e = 1, 2, 3, 4, 5
+        for _ in range(n):
+            a, b, c, d, e = b + 1, c + 1, d + 1, e + 1, a + 1
+        tl.store(out, a)
+
+    program = (
+        "import pickle, sys, numpy as np; kernel = pickle.load(sys.stdin.buffer);"
+        "print(kernel.compile(np.zeros(1, np.int32), 5, target='sm_90').asm['ttgir'])"
+    )
+    texts = {
+        subprocess.check_output(
+            [sys.executable, "-c", program],
+            input=cloudpickle.dumps(two_loops),
+            env=os.environ | {"PYTHONHASHSEED": seed},
+        )
+        for seed in "123"
+    }
+    assert len(texts) == 1

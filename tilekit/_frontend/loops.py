@@ -133,7 +133,8 @@ class _Carried:
         for position in kept:
             op.operands.append(starts[position])
             starts[position] = op.add_result(starts[position].type)
-        self.frame.variables = dict.fromkeys(self.assigned, _INSIDE) | self._bind(starts) | self.lost
+        # Sorted, since a later loop carries its values in this order, and the disk cache knows a kernel by its IR.
+        self.frame.variables = dict.fromkeys(sorted(self.assigned), _INSIDE) | self._bind(starts) | self.lost
 
 
 def _refuse_else(node: ast.For | ast.While) -> None:
