@@ -76,3 +76,37 @@ tt.func @narrow_first(%p: !tt.ptr<f16>, %q: !tt.ptr<f32>) {
   tt.store %to, %wide {layout = #columns} : !pointers
   tt.return
 }
+
+// Two tiles that come from one load are computed in the layout that they are wanted in, after one conversion.
+// CHECK-LABEL: @common_source
+// CHECK: ttg.convert_layout {{.*}} -> tensor<64x64xf16, #[[COLUMNS]]>
+// CHECK-NOT: ttg.convert_layout
+// CHECK: math.exp {{.*}} #[[COLUMNS]]>
+// CHECK-NOT: ttg.convert_layout
+// CHECK: tt.return
+tt.func @common_source(%p: !tt.ptr<f16>, %q: !tt.ptr<f32>) {
+  %from = tt.splat %p : !tt.ptr<f16> -> !half_pointers
+  %x = tt.load %from {layout = #rows} : !half_pointers
+  %wide = arith.extf %x : !halves to !tile
+  %exp = math.exp %wide : !tile
+  %product = arith.mulf %exp, %wide : !tile
+  %to = tt.splat %q : !tt.ptr<f32> -> !pointers
+  tt.store %to, %exp {layout = #columns} : !pointers
+  tt.store %to, %product {layout = #columns} : !pointers
+  tt.return
+}
+
+// But one tile that comes from two loads is converted itself.
+// CHECK-LABEL: @two_sources
+// CHECK-NOT: ttg.convert_layout
+// CHECK: arith.addf {{.*}} #[[ROWS]]>
+// CHECK-NEXT: ttg.convert_layout
+tt.func @two_sources(%p: !tt.ptr<f32>, %q: !tt.ptr<f32>) {
+  %first = tt.splat %p : !tt.ptr<f32> -> !pointers
+  %second = tt.splat %q : !tt.ptr<f32> -> !pointers
+  %x = tt.load %first {layout = #rows} : !pointers
+  %y = tt.load %second {layout = #rows} : !pointers
+  %sum = arith.addf %x, %y : !tile
+  tt.store %first, %sum {layout = #columns} : !pointers
+  tt.return
+}

@@ -32,6 +32,7 @@ from tilekit._ir.loops import LOOPS, loop_around
 from tilekit._ir.types import TensorType, with_encoding
 from tilekit._layouts import Blocked, DotOperand, Encoding, Linear, Slice, is_power_of_two, unflatten
 from tilekit._layouts.conversion import combinations, is_plain, plan_shuffle
+from tilekit._passes.layout.early_conversions import widens, work_to_move
 from tilekit._passes.layout.repeated_work import RepeatedWork
 
 _ALWAYS_FREE = (
@@ -46,7 +47,6 @@ _ALWAYS_FREE = (
 )
 _LONGEST_CARRIED_TWICE = 512
 _FOLLOWING = ("tt.trans", "tt.reshape", "ttg.local_gather")
-_WIDENINGS = ("arith.extf", "arith.extsi", "arith.extui", "arith.sitofp", "arith.uitofp", "tt.fp_to_fp")
 
 
 def is_tile(value: Value) -> bool:
@@ -66,8 +66,9 @@ def _strength(encoding: Encoding) -> int:
 
 def assign_layouts(function: Function, context: Context) -> None:
     if not any(is_tile(value) and value.type.encoding for op in function.body.walk() for value in op.results):  # type: ignore[union-attr]
-        plan = _Plan(context)
-        plan.follow(function.body)
+        plan = _Plan(function, context, moved={})
+        if moved := work_to_move(function, plan.fixed, plan.operands):
+            plan = _Plan(function, context, moved)
         _Rewrite(plan, RepeatedWork(function, plan.fixed, plan.preferred)).run(function)
     for op in function.body.walk():
         if op.name == "ttg.convert_layout":
@@ -77,11 +78,13 @@ def assign_layouts(function: Function, context: Context) -> None:
 class _Plan:
     """Carries layouts forward from the ops that choose them."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, function: Function, context: Context, moved: dict[Op, Encoding]) -> None:
         self.context = context
+        self.moved = moved  # elementwise ops that take the layout of their users, and not that of their operands
         self.fixed: dict[Value, Encoding] = {}
         self.preferred: dict[Value, Encoding] = {}  # of free values, should nothing ask for another
         self.operands: dict[Op, list[Encoding | None]] = {}  # of the ops that are not free
+        self.follow(function.body)
 
     def warps(self, op: Op) -> int:
         return warps_of(op, self.context.options.num_warps)
@@ -164,7 +167,7 @@ class _Plan:
 
     def layouts_of(self, op: Op, tiles: list[Value]) -> tuple[list[Encoding], list[Encoding]]:
         """Those of the op's tile operands, and of its tile results."""
-        chosen, count = op.attrs.get("pin") or op.attrs.get("layout"), len(op.results)
+        chosen, count = op.attrs.get("pin") or op.attrs.get("layout") or self.moved.get(op), len(op.results)
         warps, warp_size = self.warps(op), self.context.target.warp_size
         if op.definition.is_dot:
             chosen = chosen or self.natural(op, [op["c"]])
@@ -275,9 +278,9 @@ class _Rewrite:
         if value in self.small_sources:
             return self.carry_again(value, layout)
         # It is cheaper to convert a tile before it is widened.
-        if op is None or (held is not None and not _widens(op)):
+        if op is None or (held is not None and not widens(op)):
             return self.convert(value, value, layout)
-        if not _widens(op) and (cheaper := self.repeated_work.cheaper_layout(value, layout)):
+        if not widens(op) and (cheaper := self.repeated_work.cheaper_layout(value, layout)):
             return self.convert(value, self.in_layout(value, cheaper), layout)
         types = [with_encoding(result.type, layout) for result in op.results]
         copy = Op(op.name, self.original[op], types, op.attrs, location=op.location)
@@ -321,12 +324,8 @@ class _Rewrite:
             ops += self.added[op]
         free = {copy for op in block.ops if op not in self.plan.operands for copy in self.added[op]}
         late = {op for op in ops if (_expands(op) if op.name == "ttg.convert_layout" else op in free)}
-        late |= {op for op in ops if _widens(op) and op["src"].made_by("tt.load")}
+        late |= {op for op in ops if widens(op) and op["src"].made_by("tt.load")}
         block.set_ops(_sunk(ops, late))
-
-
-def _widens(op: Op) -> bool:
-    return op.name in _WIDENINGS and op["src"].element.bits < op.result.element.bits
 
 
 def _expands(conversion: Op) -> bool:
