@@ -24,6 +24,7 @@ from tilekit._passes.memory.load_repeats_once import load_repeats_once
 from tilekit._passes.memory.squeeze_blocks import squeeze_blocks
 from tilekit._passes.memory.use_buffers import use_buffers
 from tilekit._passes.schedule import schedule_loops
+from tilekit._passes.schedule.defer_stores import defer_stores
 from tilekit._passes.schedule.lockstep import check_lockstep
 from tilekit._passes.schedule.split_program import split_program
 from tilekit._passes.shared.allocate_shared import allocate_shared
@@ -73,6 +74,7 @@ PASSES: dict[str, Pass] = {
     "copy-operands": copy_operands,
     "hoist-loads": hoist_loads,
     "stage-stores": stage_stores,
+    "defer-stores": defer_stores,
     "allocate-shared": allocate_shared,
     "insert-barriers": insert_barriers,
     "insert-fences": insert_fences,
@@ -108,6 +110,7 @@ GPU_PASSES: tuple[str, ...] = (
     "copy-operands",
     "hoist-loads",
     "stage-stores",
+    "defer-stores",
     "allocate-shared",
     "insert-barriers",
     "insert-fences",

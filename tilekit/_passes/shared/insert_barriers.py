@@ -19,6 +19,7 @@ from tilekit._ir.rewriter import erase
 from tilekit._ir.tensor_memory_ops import LEND, TMEM_ALLOC, TMEM_LOAD, TMEM_STORE
 from tilekit._ir.text.forms import OPAQUE
 from tilekit._layouts import Encoding
+from tilekit._passes.schedule.defer_stores import DEFERRED
 from tilekit._passes.shared.fixed_point import after_loop
 
 # The accesses to global memory that threads make themselves.
@@ -156,7 +157,7 @@ class _Barriers:
             return True
         if not (old.writes or new.writes) or not self.aliases.overlap(old.op, new.op):
             return False
-        if old.op is new.op:
+        if old.op is new.op or (DEFERRED in old.op.attrs and DEFERRED in new.op.attrs):
             return False
         # One pointer has one layout, so the same thread makes both accesses, unless others hold copies.
         pointer = old.op["ptr"]

@@ -10,7 +10,6 @@ from tilekit._ir import Builder, Function
 from tilekit._ir.buffers import buffer_for, layout_of_block
 from tilekit._ir.definition import definition_of
 from tilekit._ir.rewriter import erase
-from tilekit._passes.schedule.defer_stores import defer
 from tilekit._passes.shared.allocate_shared import plan_shared, total_bytes
 
 
@@ -18,7 +17,7 @@ def stage_stores(function: Function, context: Context) -> None:
     stores = [op for op in function.body.walk() if op.name == "tt.descriptor_store"]
     if not stores:
         return
-    backend, explicit = backend_of(context.target), function.attrs.get("tk.explicit")
+    backend = backend_of(context.target)
     wait = definition_of(backend.block_store).awaited_by
     assert wait is not None
     used = total_bytes(plan_shared(function, context))
@@ -42,6 +41,3 @@ def stage_stores(function: Function, context: Context) -> None:
         after.op(wait)
         after.op("ttg.local_dealloc", [buffer])
         erase(store)
-        has_producer = any(op.name == "ttg.warp_specialize" for op in function.body.ops) and not explicit
-        if staged and len(stores) == 1 and has_producer and context.allows("overlap"):
-            defer(staged, backend.spare_registers(function, context), context)
