@@ -137,24 +137,24 @@ def test_more_stages_than_fit():
 
 
 @tk.jit
-def gathered_and_scaled(a, b, table, scales, out, K):
-    i = tl.arange(0, 64)
-    acc = tl.zeros((64, 64), tl.float32)
+def gathered_and_scaled(a, b, table, scales, out, K, M: tl.constexpr):
+    i, m = tl.arange(0, 64), tl.arange(0, M)
+    acc = tl.zeros((M, 64), tl.float32)
     for start in range(0, K, 64):
         rows = tl.load(table + start + i)
-        left, right = tl.load(tile(a, 512, i, start + i)), tl.load(tile(b, 64, rows, i))
+        left, right = tl.load(tile(a, 512, m, start + i)), tl.load(tile(b, 64, rows, i))
         scale = tl.load(scales + start + i)
         acc += tl.dot(left, right) * scale[None, :]
-    tl.store(tile(out, 64, i, i), acc)
+    tl.store(tile(out, 64, m, i), acc)
 
 
-@pytest.mark.parametrize("K", [0, 64, 448])
-def test_a_gathered_operand_beside_a_plain_one_and_scales(K):
+@pytest.mark.parametrize("M, K", [(128, 0), (128, 64), (128, 448), (64, 448)])
+def test_a_gathered_operand_beside_a_plain_one_and_scales(M, K):
     table, scales = np.random.default_rng(0).permutation(512).astype(np.int32), small_ints(2, 512, np.float32)
-    out = blank((64, 64), np.float32)
-    gathered_and_scaled[(1,)](A, B, table, scales, out, K)
-    parts = [exact(A[:, k : k + 64], B[table[k : k + 64]]) * scales[k : k + 64] for k in range(0, K, 64)]
-    np.testing.assert_array_equal(out, sum(parts, np.zeros((64, 64))))
+    a, out = small_ints(3, (M, 512), np.float16, 2), blank((M, 64), np.float32)
+    gathered_and_scaled[(1,)](a, B, table, scales, out, K, M)
+    parts = [exact(a[:, k : k + 64], B[table[k : k + 64]]) * scales[k : k + 64] for k in range(0, K, 64)]
+    np.testing.assert_array_equal(out, sum(parts, np.zeros((M, 64))))
 
 
 @tk.jit
@@ -330,6 +330,25 @@ def test_a_recurrence(steps, in_place):
         state = expected[step + 1] = state * gates[step] + (expected if in_place else x)[step]
     out = given if in_place else x.copy()
     recurrence[(1,)](given, gates, out[1:], steps, num_warps=2)
+    same(out, expected)
+
+
+@tk.jit
+def scalar_recurrence(x, out, first, last):
+    state = 0
+    for step in range(first, last, 2):
+        state = 2 * state + tl.load(x + step)
+        tl.store(out + step, state)
+
+
+@pytest.mark.parametrize("last, in_place", [(0, False), (6, False), (9, False), (22, False), (22, True)])
+def test_a_recurrence_of_scalars(last, in_place):
+    x = small_ints(0, last + 2, np.int32)
+    expected, given, state = x.copy(), x.copy(), 0
+    for step in range(1, last, 2):  # in place, each step writes what the next one reads
+        state = expected[step + 2] = 2 * state + (expected if in_place else x)[step]
+    out = given if in_place else x.copy()
+    scalar_recurrence[(1,)](given[: max(last, 1)], out[2:] if last else out, 1, last)
     same(out, expected)
 
 

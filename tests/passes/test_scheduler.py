@@ -1,5 +1,7 @@
 """What the scheduler plans for loops of several kinds. tests/devices/test_scheduled_loops.py checks their results."""
 
+import re
+
 import numpy as np
 import pytest
 from devices import test_loop_rewrites as rewrites
@@ -59,7 +61,7 @@ def test_attention_delays_its_second_dot_and_the_load_for_it():
 
 
 def test_each_load_takes_its_own_transport_and_indices_come_first():
-    compiled = loops.gathered_and_scaled.compile(HALVES, HALVES, INDICES, SINGLES, SINGLES, 256, target="sm_90")
+    compiled = loops.gathered_and_scaled.compile(HALVES, HALVES, INDICES, SINGLES, SINGLES, 256, 128, target="sm_90")
     assert loads_of(compiled) == {
         "rows": (0, "producer", "registers"),
         "left": (1, "producer", "tma"),
@@ -67,6 +69,17 @@ def test_each_load_takes_its_own_transport_and_indices_come_first():
         "scale": (1, "producer", "cp.async"),
     }
     assert "not of the form base + row * stride + column" in said(compiled, "infer-descriptors")
+
+
+def test_a_gather_whose_iterations_are_short_gets_no_producer():
+    compiled = loops.gathered_and_scaled.compile(HALVES, HALVES, INDICES, SINGLES, SINGLES, 256, 64, target="sm_90")
+    assert "wait for the next indices" in said(compiled, "producer")
+
+
+def test_a_loop_of_scalars_loads_for_several_iterations_before_it_stores():
+    ttgir = loops.scalar_recurrence.compile(INDICES, INDICES.copy(), 3, 100, target="sm_90").asm["ttgir"]
+    accesses = re.findall(r"tt\.load|tt\.store|ttg\.barrier", ttgir)
+    assert accesses == ["tt.load"] * 4 + ["tt.store"] * 4 + ["tt.load", "tt.store"]
 
 
 def test_bounds_and_bases_from_memory_get_tma_with_nothing_to_prove():

@@ -12,8 +12,12 @@ from tilekit._ir.loops import LOOPS
 from tilekit._ir.tile_ops import is_volatile
 
 COMMIT_GROUP = "ttg.async_commit_group"
-# Copies keep their order. An assertion or a print may be there to explain why the load after it faults.
-_NEVER_PASSED = (COMMIT_GROUP, *LOOPS, "tt.assert", "tt.print")
+_NEVER_PASSED = (COMMIT_GROUP, *LOOPS)  # copies keep their order
+
+
+def may_explain_faults(op: Op) -> bool:
+    """An assertion or a print may be there to explain why the load after it faults."""
+    return any(inner.name in ("tt.assert", "tt.print") for inner in op.walk())
 
 
 def is_ordered_with(load: Op, op: Op, aliases: Aliases) -> bool:
@@ -47,7 +51,9 @@ class LoadMotion:
     def _may_pass(self, load: Op, op: Op, aliases: Aliases) -> bool:
         if op in self.needed and effects_of(op) is not Effect.NONE:
             return False
-        return not any(inner.name in _NEVER_PASSED for inner in op.walk()) and not is_ordered_with(load, op, aliases)
+        if may_explain_faults(op) or any(inner.name in _NEVER_PASSED for inner in op.walk()):
+            return False
+        return not is_ordered_with(load, op, aliases)
 
     def starting_at(self, place: int, loading: Sequence[Op]) -> list[Op]:
         """The block's ops, with `loading` instead of the load."""

@@ -119,6 +119,10 @@ class Backend(ABC):
         """What a producer leaves for each of the kernel's own threads, with this many blocks on a multiprocessor."""
         return 0
 
+    def blocks_with_producer(self, function: Function, producer_registers: int, needed: int, context: Context) -> int:
+        """The most on a multiprocessor that leave each of the kernel's own threads the `needed` registers."""
+        return 1
+
     def spare_registers(self, function: Function, context: Context) -> int:
         """Those of the consumers that their dots do not need; 0 if the function has no producer."""
         return 0

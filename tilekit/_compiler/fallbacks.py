@@ -38,6 +38,7 @@ class Fallbacks:
         self._stages_wanted: dict[Location, int] = {}
         self._conversion_bytes = context.target.conversion_bytes
         self._invariants_in_registers = self._operands_in_registers = False
+        self._may_add_buffers = True
         self._shared_wanted = 0  # by the first attempt that did not fit
         self.faults: list[str] = []  # tilekit's own, which a step got round
 
@@ -46,7 +47,7 @@ class Fallbacks:
         attempt.options = replace(attempt.options, disable=attempt.options.disable | self._disabled.keys())
         attempt.target = replace(attempt.target, conversion_bytes=self._conversion_bytes)
         attempt.stage_limits, attempt.operands_in_registers = self._stage_limits, self._operands_in_registers
-        attempt.invariants_in_registers = self._invariants_in_registers
+        attempt.invariants_in_registers, attempt.may_add_buffers = self._invariants_in_registers, self._may_add_buffers
         return attempt
 
     def step_down(self, failed: Context, error: Exception) -> bool:
@@ -62,6 +63,9 @@ class Fallbacks:
             return self._drop(failed, _SCHEDULES_TO_DROP, why, "That is a fault in tilekit: please report it.")
         if isinstance(error, OutOfTensorMemory):
             return self._drop(failed, ("overlap", "tcgen05"), f"to save tensor memory. {error.message}", error.remedy)
+        if 0 < failed.limit_for_added_buffers < failed.shared_bytes:
+            self._may_add_buffers = False
+            return True
         excess = failed.shared_bytes - failed.target.shared_bytes
         if excess <= 0:
             return self._drop(failed, ("producer",), "because there are no registers or threads for its warps.")

@@ -26,6 +26,7 @@ from tilekit._passes.memory.use_buffers import use_buffers
 from tilekit._passes.schedule import schedule_loops
 from tilekit._passes.schedule.defer_stores import defer_stores
 from tilekit._passes.schedule.lockstep import check_lockstep
+from tilekit._passes.schedule.prepare_tiles import prepare_tiles
 from tilekit._passes.schedule.split_program import split_program
 from tilekit._passes.shared.allocate_shared import allocate_shared
 from tilekit._passes.shared.copy_operands import copy_operands
@@ -74,6 +75,7 @@ PASSES: dict[str, Pass] = {
     "copy-operands": copy_operands,
     "hoist-loads": hoist_loads,
     "stage-stores": stage_stores,
+    "prepare-tiles": prepare_tiles,
     "defer-stores": defer_stores,
     "allocate-shared": allocate_shared,
     "insert-barriers": insert_barriers,
@@ -110,6 +112,7 @@ GPU_PASSES: tuple[str, ...] = (
     "copy-operands",
     "hoist-loads",
     "stage-stores",
+    "prepare-tiles",
     "defer-stores",
     "allocate-shared",
     "insert-barriers",

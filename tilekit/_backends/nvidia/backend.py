@@ -45,6 +45,9 @@ class NvidiaBackend(Backend):
     def consumer_registers(self, context: Context, producer_registers: int, blocks: int = 1) -> int:
         return warp_roles.own_registers(context, producer_registers, blocks)
 
+    def blocks_with_producer(self, function: Function, producer_registers: int, needed: int, context: Context) -> int:
+        return warp_roles.blocks_with_producer(function, producer_registers, needed, context)
+
     def spare_registers(self, function: Function, context: Context) -> int:
         return warp_roles.spare_registers(function, context)
 

@@ -81,13 +81,22 @@ def share_registers(function: Function, context: Context) -> None:
 
 def _resident_blocks(function: Function, roles: Op, warps: int, others: int, context: Context) -> int:
     """The most blocks that can share a multiprocessor, and still leave their own warps the registers they need."""
-    most = min(blocks_by_shared_memory(context.target, function.attrs["ttg.shared"]), _MOST_BLOCKS)
+    most = blocks_by_shared_memory(context.target, function.attrs["ttg.shared"])
     if columns := function.attrs.get("ttg.tensor_memory_size"):
         most = min(most, context.target.tensor_memory_columns // columns)
     for_dots = _held_by_dots(function, context) + _REGISTERS_BESIDE_DOTS
     needed = max(for_dots, min(live_registers(roles.regions[0]), _MOST_GUESSED))
+    return max(min(most, _blocks_by_registers(function, warps, others, needed, context)), 1)
+
+
+def blocks_with_producer(function: Function, producer_registers: int, needed: int, context: Context) -> int:
+    warps = context.options.num_warps + GROUP
+    return _blocks_by_registers(function, warps, GROUP * producer_registers, needed, context)
+
+
+def _blocks_by_registers(function: Function, warps: int, others: int, needed: int, context: Context) -> int:
     needed_at_launch = _needed_at_launch(function)
-    for blocks in range(most, 1, -1):
+    for blocks in range(_MOST_BLOCKS, 1, -1):
         at_launch, own_share = _shares(context, warps, others, blocks)
         if own_share >= needed and at_launch >= needed_at_launch:
             return blocks

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tilekit._context import Context
 from tilekit._ir import Function
 from tilekit._passes.schedule.accumulators import place_accumulators
+from tilekit._passes.schedule.batch_loads import batch_loads
 from tilekit._passes.schedule.expand import expand
 from tilekit._passes.schedule.pair_iterations import pair_iterations
 from tilekit._passes.schedule.plan import plan_kernel
@@ -17,6 +18,7 @@ def schedule_loops(function: Function, context: Context) -> None:
         return
     sink_dots(function, context)
     pair_iterations(function, context)
+    batch_loads(function, context)
     schedule = plan_kernel(function, context)
     report(schedule, context)
     expand(function, schedule, context)

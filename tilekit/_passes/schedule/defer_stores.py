@@ -10,7 +10,6 @@ after layouts are assigned, since they decide what a part is. A store is deferre
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,25 +18,20 @@ from tilekit._analysis.resources import axis_bits
 from tilekit._backends.registry import backend_of
 from tilekit._context import Context
 from tilekit._ir import Builder, Effect, Function, Op, Value, effects_of
-from tilekit._ir.loops import LOOPS, ForOp, changes_in, loop_around
+from tilekit._ir.loops import changes_in
 from tilekit._ir.rewriter import build_if, erase
 from tilekit._ir.types import I1, I32, ScalarType, TensorType, is_padded, with_element
 from tilekit._layouts import Slice
 from tilekit._layouts.conversion import is_plain
 from tilekit._passes.schedule.reasons import Unscheduled
 from tilekit._passes.schedule.registers import tile_registers
+from tilekit._passes.schedule.tile_loops import TileLoop, find_tile_loop
 from tilekit._reasons import Declined
 
 DEFERRED = "tk.deferred"  # marks the stores through pointers that stand for one store of the kernel
 _POINTER_PARTS = 4
 _VECTOR_BYTES = 16
 _STAGING_REGISTERS = 16  # that the count of spare ones leaves for TMA's sake
-
-
-class _Nest(NamedTuple):
-    tiles: ForOp
-    guard: Op  # the branch that skips the inner loop if it has no iterations
-    inner: ForOp
 
 
 class _Stripes(NamedTuple):
@@ -48,13 +42,13 @@ class _Stripes(NamedTuple):
 
 
 def defer_stores(function: Function, context: Context) -> None:
-    has_producer = any(op.name == "ttg.warp_specialize" for op in function.body.ops)
-    if not has_producer or function.attrs.get("tk.explicit") or not context.allows("overlap"):
+    if not (nest := find_tile_loop(function, context)):
         return
     backend = backend_of(context.target)
     stores = [op for op in function.body.walk() if op.name in ("tk.staged_store", backend.block_store)]
     stores = stores or [op for op in function.body.walk() if op.name == "tt.store" and len(op["value"].shape) == 2]
-    if len(stores) != 1 or not (nest := _nest_around(stores[0])):
+    after_dots = nest.guard.block.ops[nest.guard.block.ops.index(nest.guard) :]
+    if len(stores) != 1 or stores[0] not in after_dots:
         return
     (store,), spare_registers = stores, backend.spare_registers(function, context)
     if store.name == "tk.staged_store":
@@ -63,18 +57,6 @@ def defer_stores(function: Function, context: Context) -> None:
         stripes = _stripes_of(store["value"])
         if stripes and not Ordering(function, context.options).obstacle(store):
             _Deferral(store, nest, stripes).apply(spare_registers + _STAGING_REGISTERS, context)
-
-
-def _nest_around(store: Op) -> _Nest | None:
-    tiles = loop_around(store)
-    if tiles is None or tiles.name != "scf.for":
-        return None
-    earlier = itertools.takewhile(lambda op: op is not store, tiles.regions[0].walk())
-    loops = [op for op in earlier if op.name in LOOPS]
-    if len(loops) != 1 or not loops[0].attrs.get("tk.not_empty"):
-        return None
-    guard = loops[0].block.parent
-    return _Nest(ForOp(tiles), guard, ForOp(loops[0])) if guard and guard.block is store.block else None
 
 
 def _stripes_of(tile: Value) -> _Stripes | None:
@@ -91,7 +73,7 @@ def _stripes_of(tile: Value) -> _Stripes | None:
 
 
 class _Deferral:
-    def __init__(self, store: Op, nest: _Nest, stripes: _Stripes | None) -> None:
+    def __init__(self, store: Op, nest: TileLoop, stripes: _Stripes | None) -> None:
         self.store, self.nest, self.stripes = store, nest, stripes
         self.parts = _POINTER_PARTS if stripes else store.attrs["parts"]
         # Addresses and masks take many registers, so they are computed anew from a few values that are kept.
@@ -130,10 +112,13 @@ class _Deferral:
         tiles, guard, inner = self.nest
         before = Builder.before(tiles.op)
         end = before.constant(self.parts)
-        # The loop over tiles carries the first part that is still to send, the tile and its place. At first, no part is.
+        # The loop over tiles carries the first part that is still to send, the tile and its place. At first, none is.
         variables = [tiles.carry(end), *(tiles.carry(before.constant(0, value.type)) for value in self.kept)]
         for variable, value in zip(variables, [before.constant(0), *self.kept]):
-            tiles.set_yielded(variable.argument, self.out_of_branches(value, otherwise=variable.argument))
+            # A tile that skips the store leaves the one before it waiting.
+            tiles.set_yielded(
+                variable.argument, self.nest.pass_out(self.store.block, value, otherwise=variable.argument)
+            )
         first_part, *waiting = (variable.argument for variable in variables)
 
         part, builder = inner.carry(first_part, "part"), inner.at_end()
@@ -146,15 +131,6 @@ class _Deferral:
         last_part, *last = (variable.result for variable in variables)
         self.send(Builder.after(tiles.op), last, last_part, end)
         erase(self.store)
-
-    def out_of_branches(self, value: Value, otherwise: Value) -> Value:
-        """A tile that skips the store leaves the one before it waiting."""
-        block = self.store.block
-        while (branch := block.parent) and branch is not self.nest.tiles.op:
-            for region in branch.regions:
-                region.terminator.operands.append(value if region is block else otherwise)
-            value, block = branch.add_result(value.type), branch.block
-        return value
 
     def send(self, builder: Builder, kept: Sequence[Value], begin: Value, stop: Value) -> None:
         def send_parts(inside: Builder) -> list[Value]:

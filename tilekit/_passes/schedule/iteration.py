@@ -36,6 +36,11 @@ class Iteration:
     def _latency(self, misses: float) -> float:
         return load_latency(max(self._sizes, default=0), misses, True, FITTED)
 
+    @property
+    def least_cycles(self) -> float:
+        """If it never waits."""
+        return self._busiest_pipe
+
     def stages_to_hide_latency(self) -> int:
         """Even of DRAM. One stage is in use while the others are in flight."""
         return 1 + math.ceil(self._latency(misses=1) / self._busiest_pipe)

@@ -47,6 +47,9 @@ from tilekit._reasons import Declined
 _MOST_GROUPS_IN_TURN = 4
 _MOST_POINTER_WARPS = 2  # which leaves one warp of the producer's group to be an MMA warp
 _FEW_BLOCKS = 4  # on a multiprocessor, to hide the loads of a short loop
+_MOST_BUFFERS = 6  # that a producer gets unasked. More gained nothing on an H200
+_LEAST_GATHER_CYCLES = 256  # of an iteration. Two blocks' then last as long as a load of indices
+_BESIDE_ESTIMATE = 16  # registers
 _PRODUCER_BONUS = 8  # registers
 _PRODUCER_GAIN = 0.1  # from hiding the start and the end of each program, which no iteration shows
 _MARGIN = 32  # registers that a prefetch leaves free, since the estimate is rough
@@ -103,7 +106,26 @@ class _Planner:
             if schedule.persistence and schedule.persistence.sorted_axes:
                 other_bytes += size_in_bytes(ORDER)
             sizing.fit_producer(schedule, schedule.producer, other_bytes, context)
+            self.add_buffers(schedule.producer, other_bytes + sizing.epilogue_bytes(self.function, schedule.loops))
         return schedule
+
+    def wanted_depth(self, loop: LoopSchedule) -> int:
+        """Of a producer's channels. A dot in flight holds one more slot."""
+        graph = self.graphs[loop]
+        is_free = self.context.may_add_buffers and not self.context.stage_limits and len(self.graphs) == 1
+        if not is_free or "tt.num_stages" in loop.loop.op.attrs or not graph.async_dots or graph.uses_tensor_memory:
+            return loop.stages
+        stages = Iteration(loop.loop, self.context).stages_to_hide_latency()
+        stages += overlap.can_stay_in_flight(graph, loop.loads + loop.produced)
+        return max(loop.stages, min(stages, _MOST_BUFFERS))
+
+    def add_buffers(self, producer: Producer, other_bytes: int) -> None:
+        loop = next(loop for loop in self.schedule.loops if loop.produced)
+        if (depth := self.wanted_depth(loop)) > loop.stages and not self.schedule.accumulations:
+            channels = [each.channel for each in producer.transfers if each.loads[0].op.block is loop.loop.body]
+            needed = self.registers[loop] + _BESIDE_ESTIMATE
+            blocks = self.backend.blocks_with_producer(self.function, producer.registers, needed, self.context)
+            sizing.add_buffers(self.schedule, channels, depth, other_bytes, max(blocks, producer.blocks), self.context)
 
     def choose_loads(self, loops: Sequence[LoopSchedule]) -> None:
         context, info = self.context, axis_info(self.function) if loops else {}
@@ -199,6 +221,8 @@ class _Planner:
             return Declined(Unscheduled.SHORT)
         if not any(self.graphs[loop].async_dots for loop in with_dots) and (declined := self.beside_blocking(loads)):
             return declined
+        if all(map(self.is_short_gather, with_dots)):
+            return Declined(Unscheduled.SHORT_GATHER)
         if staged := next((load for load in loads if load.buffer and not load.copy.is_async), None):
             return Declined(Unscheduled.OPERAND_STAGED, line=staged.op.location.line)
         partition = Partition(self.function, self.schedule.loops, self.context)
@@ -206,6 +230,12 @@ class _Planner:
         if all(load.is_side for load in loads):
             return Declined(Unscheduled.NOTHING_TO_PRODUCE)
         return loads + partition.other_operands(with_dots)
+
+    def is_short_gather(self, loop: LoopSchedule) -> bool:
+        """A producer loads indices only one iteration ahead, however many buffers it has."""
+        gathers = any(load.index_loads and not load.is_side for load in loop.loads)
+        is_short = gathers and Iteration(loop.loop, self.context).least_cycles < _LEAST_GATHER_CYCLES
+        return is_short and bool(self.graphs[loop].async_dots) and not self.graphs[loop].uses_tensor_memory
 
     def beside_blocking(self, loads: Sequence[Load]) -> Declined | None:
         """Beside dots that block their warps, a producer pays when it takes over the work of a gather.
@@ -231,6 +261,11 @@ class _Planner:
         producer = size_producer(produced, max(self.registers.values()), shared_bytes, for_two_blocks, self.context)
         if isinstance(producer, Declined):
             return producer
+        # Without a producer, the epilogue's tiles take over the loop's buffers.
+        if producer.blocks > 1 and (for_epilogue := sizing.epilogue_bytes(self.function, self.schedule.loops)):
+            shared_bytes += for_epilogue + self.backend.staging_bytes(self.function, self.context)
+            if blocks_by_shared_memory(self.context.target, shared_bytes) < 2:
+                return Declined(Unscheduled.FEWER_BLOCKS)
         return self.backend.obstacle_to_producer(self.function, self.context) or producer
 
     def lacks_room(self, with_dots: Sequence[LoopSchedule]) -> Declined | None:
@@ -247,14 +282,18 @@ class _Planner:
         )
 
     def reason_for_two_blocks(self, loop: LoopSchedule) -> Declined | None:
-        """Rather than one with a producer. The model follows neither several dots in turns nor copies by threads."""
+        """Rather than one with a producer. The model follows neither several dots in turns nor a gather's indices."""
         graph = self.graphs[loop]
         if len(graph.async_dots) > 1:
             return None
-        if not all(load.copy.takes_descriptor or sizing.is_small(load, loop.loads) for load in loop.loads):
-            return Declined(Unscheduled.FEWER_BLOCKS)
         iteration, in_flight = Iteration(loop.loop, self.context), overlap.can_stay_in_flight(graph, loop.loads)
-        gain = iteration.cycles(loop.stages, in_flight) / iteration.cycles(loop.stages, in_flight, blocks=2) - 1
+        by_threads = [
+            load for load in loop.loads if not (load.copy.takes_descriptor or sizing.is_small(load, loop.loads))
+        ]
+        if by_threads and (not in_flight or any(load.index_loads for load in by_threads)):
+            return Declined(Unscheduled.FEWER_BLOCKS)
+        alone = iteration.cycles(self.wanted_depth(loop), in_flight)
+        gain = alone / iteration.cycles(loop.stages, in_flight, blocks=2) - 1
         reason = Unscheduled.WAITS_FOR_MEMORY if in_flight else Unscheduled.WAITS_FOR_DOTS
         return Declined(reason, stages=loop.stages) if gain > _PRODUCER_GAIN else None
 

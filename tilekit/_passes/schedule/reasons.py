@@ -59,6 +59,10 @@ class Unscheduled(Reason):
         "two stages and the stored tile need {needed:,} bytes of shared memory at once, out of {available:,}",
         "Use smaller tiles.",
     )
+    SHORT_GATHER = (
+        "it would wait for the next indices in each iteration, and several blocks hide that wait better",
+        "Use larger tiles, or a larger step.",
+    )
     FEWER_BLOCKS = (
         "two blocks fit on a multiprocessor without one, and only one with it",
         "A larger tile with 8 warps gains more from a producer.",

@@ -14,6 +14,7 @@ from tilekit._ir.buffers import is_buffer
 from tilekit._ir.loops import for_loop_around
 from tilekit._ir.rewriter import enclosing
 from tilekit._ir.tensor_memory_ops import in_tensor_memory
+from tilekit._ir.tile_ops import LOADS
 from tilekit._ir.types import size_in_bytes
 from tilekit._passes.schedule.data import KernelSchedule, Load, LoopSchedule, Producer, Transfer
 from tilekit._passes.schedule.graph import LoopGraph, is_async_dot
@@ -50,6 +51,16 @@ def _bytes_beside_slots(values: Sequence[Value], loads: Sequence[Load]) -> int:
         if not in_tensor_memory(buffer.type) and (source is None or slots.get(source) != buffer.type):
             total += size_in_bytes(buffer.type)
     return total
+
+
+def epilogue_bytes(function: Function, loops: Sequence[LoopSchedule]) -> int:
+    """For the tiles that threads load after the loops, to combine with their results. Pointer loads take turns."""
+    ops, used_by = list(function.body.walk()), users(function.body)
+    later = ops[ops.index(loops[-1].loop.body.terminator) :]
+    loads = [op for op in later if op.name in LOADS and len(op.result.shape) > 1 and min(op.result.shape[-2:]) > 1]
+    loads = [op for op in loads if all(user.name != "ttg.local_alloc" for user in used_by[op.result])]
+    by_tma = sum(size_in_bytes(op.result.type) for op in loads if op.name == "tt.descriptor_load")
+    return by_tma + max((size_in_bytes(op.result.type) for op in loads if op.name == "tt.load"), default=0)
 
 
 def readers_of(load: Load) -> list[Op]:
@@ -183,3 +194,31 @@ def fit_producer(schedule: KernelSchedule, producer: Producer, other_bytes: int,
         is_repeated = schedule.persistence or for_loop_around(load) is not None
         if channel.depth == 1 and is_repeated and used() + channel.slot_bytes <= available:
             channel.depth = 2
+
+
+def add_buffers(
+    schedule: KernelSchedule, channels: Sequence[Channel], depth: int, other_bytes: int, blocks: int, context: Context
+) -> None:
+    """Deepen a loop's channels towards `depth`, in the shared memory that so many blocks leave unused.
+
+    Kernels are mostly tuned to hide a load behind other blocks, and a producer's registers leave room for fewer.
+    """
+    producer, target = schedule.producer, context.target
+    assert producer is not None
+    used = _SPARE_BYTES + other_bytes + sum(channel.depth * channel.slot_bytes for channel in producer.channels)
+    present = max(channel.depth for channel in channels)
+    blocks = min(blocks, blocks_by_shared_memory(target, used))
+
+    def fitting(blocks: int) -> int:
+        return present + (shared_bytes_each(target, blocks) - used) // sum(each.slot_bytes for each in channels)
+
+    # With two buffers, the next load starts only when the last has arrived. A third is worth a block, if two remain.
+    while blocks > 2 and fitting(blocks) < 3:
+        blocks -= 1
+    if blocks < 1 or (added := min(depth, fitting(blocks)) - present) <= 0:
+        return
+    for channel in channels:
+        channel.depth += added
+    context.limit_for_added_buffers = shared_bytes_each(target, blocks)
+    if blocks > 1:
+        schedule.shared_budget = context.limit_for_added_buffers

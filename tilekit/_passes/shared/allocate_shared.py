@@ -79,7 +79,7 @@ def allocate_shared(function: Function, context: Context) -> None:
         op.attrs.update({"allocation.offset": offset, "allocation.size": size})
     total = allocate_tensor_memory(function, total_bytes(placed), context)
     function.attrs["ttg.shared"] = context.shared_bytes = total
-    if total > target.shared_bytes:
+    if total > (context.limit_for_added_buffers or target.shared_bytes):
         largest = max(placed, key=lambda op: placed[op][1])
         raise OutOfResources(
             f"The kernel needs {total} bytes of shared memory, but {target.name} has {target.shared_bytes}. "

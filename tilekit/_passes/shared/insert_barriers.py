@@ -159,6 +159,8 @@ class _Barriers:
             return False
         if old.op is new.op or (DEFERRED in old.op.attrs and DEFERRED in new.op.attrs):
             return False
+        if all(use.op.name == "tt.store" and not use.op["ptr"].shape for use in (old, new)):
+            return False  # the first thread stores every scalar
         # One pointer has one layout, so the same thread makes both accesses, unless others hold copies.
         pointer = old.op["ptr"]
         layout = pointer.encoding.register_layout(pointer.shape) if pointer.shape else None

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tilekit._context import Context
 from tilekit._ir import Block, Builder, Function, Op, Value, substitute
+from tilekit._ir.loops import ForOp
 from tilekit._ir.rewriter import erase
 from tilekit._passes.simplify.fold import fold
 from tilekit._reasons import Declined, Reason
@@ -39,15 +40,16 @@ def _reason_to_decline(loop: Op, factor: int) -> Declined | None:
     return Declined(_NotUnrolled.TOO_LARGE) if len(ops) * factor > _MAX_OPS else None
 
 
-def unroll_loop(function: Function, loop: Op, factor: int) -> None:
-    """Both loops count iterations, since the step times the factor could overflow."""
+def unroll_loop(function: Function, loop: Op, factor: int) -> ForOp:
+    """Gives the loop over groups. Both loops count iterations, since the step times the factor could overflow."""
     builder = Builder.before(loop)
     iterations = _count_iterations(builder, loop)
     zero, groups = builder.constant(0, iterations.type), builder.arith("divui", iterations, factor)
-    carried = _repeat(builder, loop, zero, groups, factor, loop.rest)
-    results = _repeat(builder, loop, builder.arith("muli", groups, factor), iterations, 1, carried)
+    unrolled = _repeat(builder, loop, zero, groups, factor, loop.rest)
+    rest = _repeat(builder, loop, builder.arith("muli", groups, factor), iterations, 1, unrolled.results)
     erase(loop)
-    substitute(function.body, dict(zip(loop.results, results)))
+    substitute(function.body, dict(zip(loop.results, rest.results)))
+    return ForOp(unrolled)
 
 
 def _count_iterations(builder: Builder, loop: Op) -> Value:
@@ -57,7 +59,7 @@ def _count_iterations(builder: Builder, loop: Op) -> Value:
     return builder.select(builder.compare("slt", lower, upper), count, builder.constant(0, count.type))
 
 
-def _repeat(builder: Builder, loop: Op, first: Value, end: Value, copies: int, inits: Sequence[Value]) -> list[Value]:
+def _repeat(builder: Builder, loop: Op, first: Value, end: Value, copies: int, inits: Sequence[Value]) -> Op:
     """A loop over the groups from `first` up to `end`, each of which runs `copies` iterations of `loop`."""
     original, types = loop.regions[0], [value.type for value in inits]
     with builder.inside(Block([first.type, *types])) as body:
@@ -72,4 +74,4 @@ def _repeat(builder: Builder, loop: Op, first: Value, end: Value, copies: int, i
             carried = [mapping.get(value, value) for value in original.terminator.operands]
         builder.op("scf.yield", carried)
     bounds = [first, end, builder.constant(1, first.type)]
-    return builder.op("scf.for", [*bounds, *inits], types, [body], **loop.attrs).results
+    return builder.op("scf.for", [*bounds, *inits], types, [body], **loop.attrs)
