@@ -57,6 +57,17 @@ def test_a_block_that_is_used_in_both_shapes():
     same(out, [x[1], x[1].T])
 
 
+@pytest.mark.usefixtures("device")
+def test_a_block_of_one_repeated_value():
+    @tk.jit
+    def kernel(target):
+        target.store([1, 0, 0], tl.full((1, 16, 16), 7, tl.float32))
+
+    out = np.zeros((2, 16, 16), np.float32)
+    kernel[(1,)](TensorDescriptor.from_tensor(out, [1, 16, 16]))
+    same(out, np.stack([np.zeros((16, 16)), np.full((16, 16), 7)]))
+
+
 def test_no_tile_passes_through_registers_on_its_way_to_wgmma():
     ttgir = matmul_of_heads.compile(*described(*operands(), 64, 64, 32), target="sm_90").asm["ttgir"]
     assert "tk.staged_store" in ttgir

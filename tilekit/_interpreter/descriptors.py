@@ -14,7 +14,7 @@ from tilekit._interpreter.handlers import handles
 from tilekit._interpreter.programs import Group
 from tilekit._interpreter.tiles import ADDRESS, Affine, Tile, dense, dtype_of, padded, per_program, unpadded
 from tilekit._ir import Op
-from tilekit._ir.tile_ops import block_as_tile, tile_of
+from tilekit._ir.tile_ops import block_as_tile, tile_axes, tile_of
 from tilekit._memory import Array
 
 _ALIGNMENT = 16
@@ -70,9 +70,8 @@ def load_block(group: Group, op: Op, descriptor: Array, *offsets: Array) -> Arra
     pointers, inside = _block_addresses(group, op, descriptor, offsets)
     dtype = dtype_of(op["desc"])
     padding = per_program(np.where(descriptor[:, 0], np.nan, 0).astype(dtype), len(offsets))
-    block = block_as_tile(op)
-    values = read(group, op, pointers, dtype, inside, padding)
-    return padded(values.reshape(len(values), *block), block, tile_of(op).shape, fill=1)
+    values = read(group, op, pointers, dtype, inside, padding).squeeze(_dropped_axes(op))
+    return padded(values, block_as_tile(op), tile_of(op).shape, fill=1)
 
 
 @handles("tt.descriptor_store")
@@ -88,5 +87,10 @@ def store_block(group: Group, op: Op, descriptor: Array, values: Array, *offsets
             "A stored block may run past the end of the array, but cannot start before it.",
         )
     pointers, inside = _block_addresses(group, op, descriptor, offsets)
-    block = unpadded(dense(values), block_as_tile(op))
-    write(group, op, pointers, block.reshape(len(block), *op["desc"].shape), inside)
+    tile = unpadded(dense(values), block_as_tile(op))
+    write(group, op, pointers, np.expand_dims(tile, _dropped_axes(op)), inside)
+
+
+def _dropped_axes(access: Op) -> tuple[int, ...]:
+    """Those of the block that the tile lacks, in an array whose first axis is the programs'."""
+    return tuple(1 + axis for axis in range(len(access["desc"].shape)) if axis not in tile_axes(access))
