@@ -35,6 +35,11 @@ def _bytes_in(encoding: Encoding, tile: Value) -> int:
     return tile.element.bytes * ((1 << len(layout.register)) - len(padding_registers(layout, tile.true_shape)))
 
 
+def held_registers(value: Value) -> int:
+    """Once layouts are assigned. Many threads may hold the same element, as they do of a row of biases."""
+    return -(-_bytes_in(value.encoding, value) // 4) if value.shape else 1
+
+
 def live_registers(block: Block) -> int:
     """Once layouts are assigned: a guess, from the most tiles of data that are alive between two ops.
 

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilekit._analysis.ordering import Ordering
+from tilekit._analysis.registers import held_registers
 from tilekit._analysis.resources import axis_bits
 from tilekit._backends.registry import backend_of
 from tilekit._context import Context
@@ -24,7 +25,6 @@ from tilekit._ir.types import I1, I32, ScalarType, TensorType, is_padded, with_e
 from tilekit._layouts import Slice
 from tilekit._layouts.conversion import is_plain
 from tilekit._passes.schedule.reasons import Unscheduled
-from tilekit._passes.schedule.registers import tile_registers
 from tilekit._passes.schedule.tile_loops import TileLoop, find_tile_loop
 from tilekit._reasons import Declined
 
@@ -99,7 +99,7 @@ class _Deferral:
         if not all(isinstance(v.element if v in kept_tiles else v.type, ScalarType) for v in self.kept):
             return
         location = self.store.location
-        if sum(tile_registers(tile, context) for tile in kept_tiles) > spare_registers:
+        if sum(map(held_registers, kept_tiles)) > spare_registers:
             declined = Declined(Unscheduled.NO_REGISTERS_FOR_STORE)
             context.decline(location, "This store is not deferred", declined, "overlap")
             return

@@ -102,17 +102,24 @@ class _Planner:
             mma_role.double_buffer(schedule, self.graphs, context)
             sizing.connect_producer(schedule, schedule.producer, produced, self.function, context)
             schedule.producer.pointer_warps = _pointer_warps(schedule.producer, produced)
-            other_bytes = self.consumer_bytes(produced) + self.backend.staging_bytes(self.function, context)
+            other_bytes = self.consumer_bytes(produced)
             if schedule.persistence and schedule.persistence.sorted_axes:
                 other_bytes += size_in_bytes(ORDER)
-            sizing.fit_producer(schedule, schedule.producer, other_bytes, context)
-            self.add_buffers(schedule.producer, other_bytes + sizing.epilogue_bytes(self.function, schedule.loops))
+            staging_bytes = self.backend.staging_bytes(self.function, context)
+            sizing.fit_producer(schedule, schedule.producer, other_bytes + staging_bytes, context)
+            self.add_buffers(schedule.producer, other_bytes + self.bytes_after_loops())
         return schedule
+
+    def bytes_after_loops(self) -> int:
+        """Beside a producer's buffers, for the tiles that are loaded and stored."""
+        stores = sum(op.name == "tt.descriptor_store" for op in self.function.body.walk())
+        staging_bytes = max(stores, 1) * self.backend.staging_bytes(self.function, self.context)
+        return staging_bytes + sizing.epilogue_bytes(self.function, self.schedule.loops)
 
     def wanted_depth(self, loop: LoopSchedule) -> int:
         """Of a producer's channels. A dot in flight holds one more slot."""
         graph = self.graphs[loop]
-        is_free = self.context.may_add_buffers and not self.context.stage_limits and len(self.graphs) == 1
+        is_free = self.context.may_add_buffers and not self.context.stage_limits
         if not is_free or "tt.num_stages" in loop.loop.op.attrs or not graph.async_dots or graph.uses_tensor_memory:
             return loop.stages
         stages = Iteration(loop.loop, self.context).stages_to_hide_latency()
@@ -120,12 +127,15 @@ class _Planner:
         return max(loop.stages, min(stages, _MOST_BUFFERS))
 
     def add_buffers(self, producer: Producer, other_bytes: int) -> None:
-        loop = next(loop for loop in self.schedule.loops if loop.produced)
-        if (depth := self.wanted_depth(loop)) > loop.stages and not self.schedule.accumulations:
-            channels = [each.channel for each in producer.transfers if each.loads[0].op.block is loop.loop.body]
-            needed = self.registers[loop] + _BESIDE_ESTIMATE
-            blocks = self.backend.blocks_with_producer(self.function, producer.registers, needed, self.context)
-            sizing.add_buffers(self.schedule, channels, depth, other_bytes, max(blocks, producer.blocks), self.context)
+        loops = [loop for loop in self.schedule.loops if loop.produced]
+        depth = min(map(self.wanted_depth, loops))
+        if depth <= max(loop.stages for loop in loops):
+            return
+        bodies = {loop.loop.body for loop in loops}
+        channels = list(dict.fromkeys(each.channel for each in producer.transfers if each.loads[0].op.block in bodies))
+        needed = max(self.registers.values()) + _BESIDE_ESTIMATE
+        blocks = self.backend.blocks_with_producer(self.function, producer.registers, needed, self.context)
+        sizing.add_buffers(self.schedule, channels, depth, other_bytes, max(blocks, producer.blocks), self.context)
 
     def choose_loads(self, loops: Sequence[LoopSchedule]) -> None:
         context, info = self.context, axis_info(self.function) if loops else {}
@@ -261,12 +271,17 @@ class _Planner:
         producer = size_producer(produced, max(self.registers.values()), shared_bytes, for_two_blocks, self.context)
         if isinstance(producer, Declined):
             return producer
-        # Without a producer, the epilogue's tiles take over the loop's buffers.
-        if producer.blocks > 1 and (for_epilogue := sizing.epilogue_bytes(self.function, self.schedule.loops)):
-            shared_bytes += for_epilogue + self.backend.staging_bytes(self.function, self.context)
-            if blocks_by_shared_memory(self.context.target, shared_bytes) < 2:
-                return Declined(Unscheduled.FEWER_BLOCKS)
+        if producer.blocks > 1 and self.epilogue_takes_a_block(with_dots[-1]):
+            return Declined(Unscheduled.FEWER_BLOCKS)
         return self.backend.obstacle_to_producer(self.function, self.context) or producer
+
+    def epilogue_takes_a_block(self, loop: LoopSchedule) -> bool:
+        """Without a producer, the tiles that the epilogue loads take over the loop's buffers."""
+        if not sizing.epilogue_bytes(self.function, self.schedule.loops):
+            return False
+        stages = max(loop.stages, min(self.wanted_depth(loop), sizing.FEWEST_TO_OVERLAP))
+        needed = stages * sizing.stage_bytes(loop.loads) + sizing.resident_bytes(self.graphs[loop], loop.loads)
+        return blocks_by_shared_memory(self.context.target, needed + self.bytes_after_loops()) < 2
 
     def lacks_room(self, with_dots: Sequence[LoopSchedule]) -> Declined | None:
         """A producer's buffers stay in use during the epilogue, so its stores cannot borrow them."""

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from tilekit._analysis.alias import Aliases
 from tilekit._analysis.load_order import is_ordered_with, may_explain_faults
 from tilekit._analysis.ordering import Ordering
+from tilekit._analysis.registers import held_registers
 from tilekit._analysis.slices import backward_slice
 from tilekit._context import Context
 from tilekit._ir import Builder, Effect, Function, Op, Value, effects_of, substitute
@@ -18,7 +19,7 @@ from tilekit._ir.loops import changes_in
 from tilekit._ir.rewriter import build_if, enclosing
 from tilekit._ir.tile_ops import DIVISIONS, is_volatile
 from tilekit._ir.types import I1, ScalarType
-from tilekit._passes.schedule.registers import tile_registers
+from tilekit._passes.schedule.sizing import is_matrix
 from tilekit._passes.schedule.tile_loops import TileLoop, find_tile_loop
 from tilekit._passes.simplify.dce import dce
 
@@ -31,9 +32,19 @@ def prepare_tiles(function: Function, context: Context) -> None:
     _hoist_small_loads(nest, Aliases(function, context.options), context)
     if _locate_next_tile(nest, Ordering(function, context.options)):
         dce(function)
-    # From an empty branch, ptxas would take the accumulator's zeros and write them for every tile.
-    Builder.before(nest.guard.regions[1].terminator).op("tk.schedule_fence")
+    _keep_zeros_in_branch(nest)
     context.applied.add("overlap")
+
+
+def _keep_zeros_in_branch(nest: TileLoop) -> None:
+    """Only a loop with no iterations needs a zeroed accumulator, but ptxas would take that out of an empty branch.
+
+    With the fence it allocates registers less well, which matters in an epilogue that loads whole tiles.
+    """
+    epilogue = nest.guard.block.ops[nest.guard.block.ops.index(nest.guard) + 1 :]
+    reads = [op.result for each in epilogue for op in each.walk() if op.name in ("tt.load", "ttg.local_load")]
+    if not any(is_matrix(tile.shape) for tile in reads):
+        Builder.before(nest.guard.regions[1].terminator).op("tk.schedule_fence")
 
 
 def _hoist_small_loads(nest: TileLoop, aliases: Aliases, context: Context) -> None:
@@ -42,7 +53,7 @@ def _hoist_small_loads(nest: TileLoop, aliases: Aliases, context: Context) -> No
         passed = block.ops[block.ops.index(nest.guard) : block.ops.index(load)]
         sources = {value.op for value in backward_slice(load.operands, block)}
         moved = [op for op in passed if op in sources]
-        registers = tile_registers(load.result, context) if load.result.shape else 1
+        registers = held_registers(load.result)
         if registers > spare_registers or not all(map(_is_cheap, moved)):
             continue
         if any(is_ordered_with(load, op, aliases) or may_explain_faults(op) for op in passed):

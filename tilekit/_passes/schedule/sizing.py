@@ -20,6 +20,7 @@ from tilekit._passes.schedule.data import KernelSchedule, Load, LoopSchedule, Pr
 from tilekit._passes.schedule.graph import LoopGraph, is_async_dot
 from tilekit._targets import MAX_STAGES
 
+FEWEST_TO_OVERLAP = 3  # buffers. With two and a dot in flight, a load starts only when the one before has arrived
 _SPARE_BYTES = 1024  # for barriers and reductions
 _SMALL_SHARE = 16  # a load this many times smaller than another is not worth barriers of its own
 
@@ -53,11 +54,15 @@ def _bytes_beside_slots(values: Sequence[Value], loads: Sequence[Load]) -> int:
     return total
 
 
+def is_matrix(shape: Sequence[int]) -> bool:
+    return sum(extent > 1 for extent in shape) > 1
+
+
 def epilogue_bytes(function: Function, loops: Sequence[LoopSchedule]) -> int:
     """For the tiles that threads load after the loops, to combine with their results. Pointer loads take turns."""
     ops, used_by = list(function.body.walk()), users(function.body)
     later = ops[ops.index(loops[-1].loop.body.terminator) :]
-    loads = [op for op in later if op.name in LOADS and len(op.result.shape) > 1 and min(op.result.shape[-2:]) > 1]
+    loads = [op for op in later if op.name in LOADS and is_matrix(op.result.shape)]
     loads = [op for op in loads if all(user.name != "ttg.local_alloc" for user in used_by[op.result])]
     by_tma = sum(size_in_bytes(op.result.type) for op in loads if op.name == "tt.descriptor_load")
     return by_tma + max((size_in_bytes(op.result.type) for op in loads if op.name == "tt.load"), default=0)
@@ -199,7 +204,7 @@ def fit_producer(schedule: KernelSchedule, producer: Producer, other_bytes: int,
 def add_buffers(
     schedule: KernelSchedule, channels: Sequence[Channel], depth: int, other_bytes: int, blocks: int, context: Context
 ) -> None:
-    """Deepen a loop's channels towards `depth`, in the shared memory that so many blocks leave unused.
+    """Deepen the loops' channels towards `depth`, in the shared memory that so many blocks leave unused.
 
     Kernels are mostly tuned to hide a load behind other blocks, and a producer's registers leave room for fewer.
     """
@@ -212,8 +217,7 @@ def add_buffers(
     def fitting(blocks: int) -> int:
         return present + (shared_bytes_each(target, blocks) - used) // sum(each.slot_bytes for each in channels)
 
-    # With two buffers, the next load starts only when the last has arrived. A third is worth a block, if two remain.
-    while blocks > 2 and fitting(blocks) < 3:
+    while blocks > 2 and fitting(blocks) < FEWEST_TO_OVERLAP:
         blocks -= 1
     if blocks < 1 or (added := min(depth, fitting(blocks)) - present) <= 0:
         return
