@@ -73,6 +73,24 @@ def test_little_is_left_between_one_tiles_dots_and_the_next(scatters):
     assert "ttg.barrier" not in consumer and "st.global.b" not in compiled.asm["mlir"]
 
 
+def test_a_descriptor_whose_fields_are_computed_in_the_branch_is_still_known_at_the_launch():
+    @tk.jit
+    def kernel(a, b, out, is_active, tiles, N, K):
+        for tile in range(tl.program_id(0), tiles, tl.num_programs(0)):
+            if tl.load(is_active + tile) != 0:
+                i, k, acc = tl.arange(0, 128), tl.arange(0, 64), tl.zeros((128, 128), tl.float32)
+                for start in range(0, K, 64):
+                    left = tl.load(a + (tile * 128 + i[:, None]) * K + start + k)
+                    acc = tl.dot(left, tl.load(b + i * K + start + k[:, None]), acc)
+                target = tl.make_tensor_descriptor(out + tile * 128, [128, 128], [2 * N + 128, 1], [128, 128])
+                target.store([0, 0], acc.to(tl.float16))
+
+    a, b, out, rows_at, *_ = arguments(384)
+    compiled = kernel.compile(a, b, out, rows_at, 9, 512, 384, num_warps=8, target="sm_90")
+    assert "tk.staged_store" in compiled.asm["ttgir"] and "cp.async.bulk.tensor" in compiled.asm["mlir"]
+    assert "This store is deferred" in " ".join(compiled.remarks().message)
+
+
 def test_a_store_that_a_load_may_see_is_not_deferred():
     @tk.jit
     def scales_in_out(a, b, out, rows_at, _, is_active, row_tiles, K):

@@ -38,7 +38,7 @@ _OPS = {
     "tk.argsort": "longest first",
     "tk.half_barrier": "two-group pingpong",
 }
-_ATTRIBUTES = {"inferred": "inferred descriptor", "multicast": "multicast"}
+_ATTRIBUTES = {"inferred": "inferred descriptor", "multicast": "multicast", "tk.deferred": "deferred pointer store"}
 
 
 def schedules_of(compiled):

@@ -32,13 +32,13 @@ def without(monkeypatch, compiled, instruction):
     ],
 )
 def test_a_matmul_that_lacks_some_synchronization_is_caught(monkeypatch, target, dropped, report):
-    a, b, out = np.ones((3, 128, 128), np.float16)
+    a, b, out = np.ones((3, 256, 128), np.float16)  # K has more steps than there are buffers
     with tk.use_device(f"sim:{target}"):
-        compiled = kernels.matmul[(2,)](a, b, out, 128, 128, 128, **OPTIONS)
-        assert (out == 128).all()
+        compiled = kernels.matmul[(2,)](a, b, out, 128, 128, 256, **OPTIONS)
+        assert (out[:128] == 256).all()
         without(monkeypatch, compiled, dropped)
         with pytest.raises(tk.KernelFault, match=report):
-            kernels.matmul[(2,)](a, b, out, 128, 128, 128, **OPTIONS)
+            kernels.matmul[(2,)](a, b, out, 128, 128, 256, **OPTIONS)
 
 
 def test_a_persistent_kernel_names_the_program_that_strays():

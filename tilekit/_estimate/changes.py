@@ -95,14 +95,16 @@ def with_more_stages(work: Work, copies: Sequence[Op], more: int) -> Work | None
     return with_shared_bytes(replace(work, transfers=work.transfers | deeper), more * stage_bytes)
 
 
-def with_longer_steps(work: Work, loops: Iterable[Op], factor: int) -> Work | None:
+def with_longer_steps(work: Work, loops: Sequence[Op], factor: int) -> Work | None:
     """The same work in fewer iterations. Each has as many waits and scalar instructions as before."""
     inside = [op for loop in loops for body in loop.regions for op in body.walk() if op.block in work.counts]
     on_tiles = [op for op in inside if op in work.mixes and _works_on_tiles(op)]
     work = with_less_traffic(with_scaled_tiles(work, on_tiles, factor), inside, factor, factor, factor)
     work = replace(work, counts=work.counts | {op.block: work.counts[op.block] / factor for op in inside})
-    ring_bytes = sum(slots_of(op) * size_in_bytes(op["buffer"].type) for op in filter(is_async_load, inside))
-    return with_shared_bytes(work, (factor - 1) * ring_bytes)
+    # A ring may have more slots than the loop has stages, but only where there is room for them.
+    stages = max(map(work.build.context.stages_of, loops))
+    rings = [(slots_of(op), size_in_bytes(op["buffer"].type)) for op in filter(is_async_load, inside)]
+    return with_shared_bytes(work, sum((factor * min(slots, stages) - slots) * size for slots, size in rings))
 
 
 def _works_on_tiles(op: Op) -> bool:

@@ -167,7 +167,7 @@ class _Plan:
 
     def layouts_of(self, op: Op, tiles: list[Value]) -> tuple[list[Encoding], list[Encoding]]:
         """Those of the op's tile operands, and of its tile results."""
-        chosen, count = op.attrs.get("pin") or op.attrs.get("layout") or self.moved.get(op), len(op.results)
+        chosen, count = op.attrs.get("pin") or op.attrs.get("layout"), len(op.results)
         warps, warp_size = self.warps(op), self.context.target.warp_size
         if op.definition.is_dot:
             chosen = chosen or self.natural(op, [op["c"]])
@@ -180,7 +180,7 @@ class _Plan:
             return [self.natural(op, [value]) for value in tiles], [self.natural(op, [op["indices"]])]
         if op.name == "tt.store" or op.name in ATOMICS:
             chosen = self.for_writing(op, chosen)
-        layout = chosen or self.natural(op, tiles or op.results)
+        layout = chosen or self.moved.get(op) or self.natural(op, tiles or op.results)
         needs_plain = op.name in ("tt.reduce", "tt.scan", "tt.histogram", "tt.split", *ATOMICS)
         if needs_plain and not is_plain(layout.register_layout(tiles[0].shape)):
             layout = default_layout(tiles[0].shape, warps, warp_size)

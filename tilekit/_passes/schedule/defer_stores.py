@@ -13,6 +13,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tilekit._analysis.alias import is_address
+from tilekit._analysis.host_values import host_value
 from tilekit._analysis.ordering import Ordering
 from tilekit._analysis.registers import held_registers
 from tilekit._analysis.resources import axis_bits
@@ -80,24 +82,17 @@ class _Deferral:
         self.repeated: list[Op] = []
         needed = {*store.operands} - {store["value"]}
         for op in reversed(list(nest.tiles.body.walk())):
-            if not needed.isdisjoint(op.results) and self.is_worth_repeating(op):
+            if not needed.isdisjoint(op.results) and _is_worth_repeating(op):
                 self.repeated.insert(0, op)
                 needed.update(op.operands)
         inputs = (value for op in [*self.repeated, store] for value in op.operands)
         changing = (value for value in inputs if changes_in(nest.tiles.op, value) and value.op not in self.repeated)
         self.kept = list(dict.fromkeys([store["value"], *changing]))
 
-    def is_worth_repeating(self, op: Op) -> bool:
-        if op.regions or effects_of(op) is not Effect.NONE or op.name == "ttg.convert_layout" or op.definition.is_dot:
-            return False
-        is_invariant = not any(changes_in(self.nest.tiles.op, value) for value in op.operands)
-        return is_invariant or not all(isinstance(value.type, ScalarType) for value in op.results)
-
     def apply(self, spare_registers: int, context: Context) -> None:
-        kept_tiles = [value for value in self.kept if isinstance(value.type, TensorType)]
-        # Later passes could not tell which array a carried pointer or descriptor is of.
-        if not all(isinstance(v.element if v in kept_tiles else v.type, ScalarType) for v in self.kept):
+        if any(map(is_address, self.kept)):  # later passes could not tell which array it is of
             return
+        kept_tiles = [value for value in self.kept if value.shape]
         location = self.store.location
         if sum(map(held_registers, kept_tiles)) > spare_registers:
             declined = Declined(Unscheduled.NO_REGISTERS_FOR_STORE)
@@ -116,9 +111,8 @@ class _Deferral:
         variables = [tiles.carry(end), *(tiles.carry(before.constant(0, value.type)) for value in self.kept)]
         for variable, value in zip(variables, [before.constant(0), *self.kept]):
             # A tile that skips the store leaves the one before it waiting.
-            tiles.set_yielded(
-                variable.argument, self.nest.pass_out(self.store.block, value, otherwise=variable.argument)
-            )
+            yielded = self.nest.pass_out(self.store.block, value, otherwise=variable.argument)
+            tiles.set_yielded(variable.argument, yielded)
         first_part, *waiting = (variable.argument for variable in variables)
 
         part, builder = inner.carry(first_part, "part"), inner.at_end()
@@ -149,6 +143,13 @@ class _Deferral:
 
         builder.location = self.store.location
         build_if(builder, builder.compare("slt", begin, self.parts), send_parts)
+
+
+def _is_worth_repeating(op: Op) -> bool:
+    """A number is cheaper to keep, unless the launch knows it: a tensor map's fields must stay known."""
+    if op.regions or effects_of(op) is not Effect.NONE or op.name == "ttg.convert_layout" or op.definition.is_dot:
+        return False
+    return all(not isinstance(value.type, ScalarType) or host_value(value) for value in op.results)
 
 
 def _in_parts(builder: Builder, tile: Value, stripes: _Stripes, begin: Value, stop: Value) -> Value:
