@@ -119,8 +119,10 @@ class _Planner:
     def wanted_depth(self, loop: LoopSchedule) -> int:
         """Of a producer's channels. A dot in flight holds one more slot."""
         graph = self.graphs[loop]
-        is_free = self.context.may_add_buffers and not self.context.stage_limits
-        if not is_free or "tt.num_stages" in loop.loop.op.attrs or not graph.async_dots or graph.uses_tensor_memory:
+        if not self.context.may_add_buffers or self.context.stage_limits or "tt.num_stages" in loop.loop.op.attrs:
+            return loop.stages
+        # The model of an iteration covers neither tensor memory nor work in a branch or an inner loop.
+        if not graph.async_dots or graph.uses_tensor_memory or graph.nested_work():
             return loop.stages
         stages = Iteration(loop.loop, self.context).stages_to_hide_latency()
         stages += overlap.can_stay_in_flight(graph, loop.loads + loop.produced)
