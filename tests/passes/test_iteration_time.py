@@ -6,7 +6,7 @@ from devices.test_benchmark_kernels import kernels, tiles
 
 import tilekit as tk
 import tilekit.language as tl
-from tilekit._passes.schedule import sizing
+from tilekit._passes.schedule import added_buffers
 
 HALVES = np.zeros(64, np.float16)
 
@@ -53,7 +53,7 @@ def test_a_producer_gets_more_buffers_in_memory_that_would_be_idle(sizes, loop_s
 
 
 def test_added_buffers_are_given_up_if_the_rest_takes_more_than_was_foreseen(monkeypatch):
-    monkeypatch.setattr(sizing, "epilogue_bytes", lambda *_: 0)
+    monkeypatch.setattr(added_buffers, "epilogue_bytes", lambda *_: 0)
     compiled = compiled_matmul(128, 128, 64, 4, 2, residual=np.zeros(1, np.float32))
     assert compiled.schedule().query("unit == 'tma'").buffers.tolist() == [2, 2]
     assert "fallback" not in set(compiled.remarks()["pass"])

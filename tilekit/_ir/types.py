@@ -139,6 +139,11 @@ def true_shape_of(type_: Type) -> tuple[int, ...]:
     return getattr(type_, "unpadded", None) or shape_of(type_)
 
 
+def is_matrix(type_: Type) -> bool:
+    """Rather than a scalar, a row or a column."""
+    return sum(extent > 1 for extent in shape_of(type_)) > 1
+
+
 def is_padded(type_: Type) -> bool:
     return getattr(type_, "unpadded", None) is not None
 

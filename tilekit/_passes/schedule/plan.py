@@ -20,6 +20,7 @@ from tilekit._ir.tensor_memory_ops import TMEM_DOT
 from tilekit._ir.types import size_in_bytes
 from tilekit._passes.memory.short_loops import are_short
 from tilekit._passes.schedule import mma_role, overlap, pingpong, sizing
+from tilekit._passes.schedule.added_buffers import add_buffers, epilogue_takes_a_block, wanted_depth
 from tilekit._passes.schedule.alternate_dots import alternate_dots, can_alternate
 from tilekit._passes.schedule.data import (
     Action,
@@ -47,9 +48,7 @@ from tilekit._reasons import Declined
 _MOST_GROUPS_IN_TURN = 4
 _MOST_POINTER_WARPS = 2  # which leaves one warp of the producer's group to be an MMA warp
 _FEW_BLOCKS = 4  # on a multiprocessor, to hide the loads of a short loop
-_MOST_BUFFERS = 6  # that a producer gets unasked. More gained nothing on an H200
-_LEAST_GATHER_CYCLES = 256  # of an iteration. Two blocks' then last as long as a load of indices
-_BESIDE_ESTIMATE = 16  # registers
+_LEAST_GATHER_CYCLES = 256  # of an iteration, so that one of each of two blocks outlasts a load of indices
 _PRODUCER_BONUS = 8  # registers
 _PRODUCER_GAIN = 0.1  # from hiding the start and the end of each program, which no iteration shows
 _MARGIN = 32  # registers that a prefetch leaves free, since the estimate is rough
@@ -107,37 +106,9 @@ class _Planner:
                 other_bytes += size_in_bytes(ORDER)
             staging_bytes = self.backend.staging_bytes(self.function, context)
             sizing.fit_producer(schedule, schedule.producer, other_bytes + staging_bytes, context)
-            self.add_buffers(schedule.producer, other_bytes + self.bytes_after_loops())
+            registers = max(self.registers.values())
+            add_buffers(self.function, schedule, schedule.producer, self.graphs, other_bytes, registers, context)
         return schedule
-
-    def bytes_after_loops(self) -> int:
-        """Beside a producer's buffers, for the tiles that are loaded and stored."""
-        stores = sum(op.name == "tt.descriptor_store" for op in self.function.body.walk())
-        staging_bytes = max(stores, 1) * self.backend.staging_bytes(self.function, self.context)
-        return staging_bytes + sizing.epilogue_bytes(self.function, self.schedule.loops)
-
-    def wanted_depth(self, loop: LoopSchedule) -> int:
-        """Of a producer's channels. A dot in flight holds one more slot."""
-        graph = self.graphs[loop]
-        if not self.context.may_add_buffers or self.context.stage_limits or "tt.num_stages" in loop.loop.op.attrs:
-            return loop.stages
-        # The model of an iteration covers neither tensor memory nor work in a branch or an inner loop.
-        if not graph.async_dots or graph.uses_tensor_memory or graph.nested_work():
-            return loop.stages
-        stages = Iteration(loop.loop, self.context).stages_to_hide_latency()
-        stages += overlap.can_stay_in_flight(graph, loop.loads + loop.produced)
-        return max(loop.stages, min(stages, _MOST_BUFFERS))
-
-    def add_buffers(self, producer: Producer, other_bytes: int) -> None:
-        loops = [loop for loop in self.schedule.loops if loop.produced]
-        depth = min(map(self.wanted_depth, loops))
-        if depth <= max(loop.stages for loop in loops):
-            return
-        bodies = {loop.loop.body for loop in loops}
-        channels = list(dict.fromkeys(each.channel for each in producer.transfers if each.loads[0].op.block in bodies))
-        needed = max(self.registers.values()) + _BESIDE_ESTIMATE
-        blocks = self.backend.blocks_with_producer(self.function, producer.registers, needed, self.context)
-        sizing.add_buffers(self.schedule, channels, depth, other_bytes, max(blocks, producer.blocks), self.context)
 
     def choose_loads(self, loops: Sequence[LoopSchedule]) -> None:
         context, info = self.context, axis_info(self.function) if loops else {}
@@ -273,17 +244,10 @@ class _Planner:
         producer = size_producer(produced, max(self.registers.values()), shared_bytes, for_two_blocks, self.context)
         if isinstance(producer, Declined):
             return producer
-        if producer.blocks > 1 and self.epilogue_takes_a_block(with_dots[-1]):
+        loops, last = self.schedule.loops, with_dots[-1]
+        if producer.blocks > 1 and epilogue_takes_a_block(self.function, loops, last, self.graphs[last], self.context):
             return Declined(Unscheduled.FEWER_BLOCKS)
         return self.backend.obstacle_to_producer(self.function, self.context) or producer
-
-    def epilogue_takes_a_block(self, loop: LoopSchedule) -> bool:
-        """Without a producer, the tiles that the epilogue loads take over the loop's buffers."""
-        if not sizing.epilogue_bytes(self.function, self.schedule.loops):
-            return False
-        stages = max(loop.stages, min(self.wanted_depth(loop), sizing.FEWEST_TO_OVERLAP))
-        needed = stages * sizing.stage_bytes(loop.loads) + sizing.resident_bytes(self.graphs[loop], loop.loads)
-        return blocks_by_shared_memory(self.context.target, needed + self.bytes_after_loops()) < 2
 
     def lacks_room(self, with_dots: Sequence[LoopSchedule]) -> Declined | None:
         """A producer's buffers stay in use during the epilogue, so its stores cannot borrow them."""
@@ -309,7 +273,7 @@ class _Planner:
         ]
         if by_threads and (not in_flight or any(load.index_loads for load in by_threads)):
             return Declined(Unscheduled.FEWER_BLOCKS)
-        alone = iteration.cycles(self.wanted_depth(loop), in_flight)
+        alone = iteration.cycles(wanted_depth(loop, graph, self.context), in_flight)
         gain = alone / iteration.cycles(loop.stages, in_flight, blocks=2) - 1
         reason = Unscheduled.WAITS_FOR_MEMORY if in_flight else Unscheduled.WAITS_FOR_DOTS
         return Declined(reason, stages=loop.stages) if gain > _PRODUCER_GAIN else None

@@ -18,8 +18,7 @@ from tilekit._ir import Builder, Effect, Function, Op, Value, effects_of, substi
 from tilekit._ir.loops import changes_in
 from tilekit._ir.rewriter import build_if, enclosing
 from tilekit._ir.tile_ops import DIVISIONS, is_volatile
-from tilekit._ir.types import I1, ScalarType
-from tilekit._passes.schedule.sizing import is_matrix
+from tilekit._ir.types import I1, ScalarType, is_matrix
 from tilekit._passes.schedule.tile_loops import TileLoop, find_tile_loop
 from tilekit._passes.simplify.dce import dce
 
@@ -43,7 +42,7 @@ def _keep_zeros_in_branch(nest: TileLoop) -> None:
     """
     epilogue = nest.guard.block.ops[nest.guard.block.ops.index(nest.guard) + 1 :]
     reads = [op.result for each in epilogue for op in each.walk() if op.name in ("tt.load", "ttg.local_load")]
-    if not any(is_matrix(tile.shape) for tile in reads):
+    if not any(is_matrix(tile.type) for tile in reads):
         Builder.before(nest.guard.regions[1].terminator).op("tk.schedule_fence")
 
 

@@ -14,14 +14,12 @@ from tilekit._ir.buffers import is_buffer
 from tilekit._ir.loops import for_loop_around
 from tilekit._ir.rewriter import enclosing
 from tilekit._ir.tensor_memory_ops import in_tensor_memory
-from tilekit._ir.tile_ops import LOADS
 from tilekit._ir.types import size_in_bytes
 from tilekit._passes.schedule.data import KernelSchedule, Load, LoopSchedule, Producer, Transfer
 from tilekit._passes.schedule.graph import LoopGraph, is_async_dot
 from tilekit._targets import MAX_STAGES
 
-FEWEST_TO_OVERLAP = 3  # buffers. With two and a dot in flight, a load starts only when the one before has arrived
-_SPARE_BYTES = 1024  # for barriers and reductions
+SPARE_BYTES = 1024  # for barriers and reductions
 _SMALL_SHARE = 16  # a load this many times smaller than another is not worth barriers of its own
 
 
@@ -52,20 +50,6 @@ def _bytes_beside_slots(values: Sequence[Value], loads: Sequence[Load]) -> int:
         if not in_tensor_memory(buffer.type) and (source is None or slots.get(source) != buffer.type):
             total += size_in_bytes(buffer.type)
     return total
-
-
-def is_matrix(shape: Sequence[int]) -> bool:
-    return sum(extent > 1 for extent in shape) > 1
-
-
-def epilogue_bytes(function: Function, loops: Sequence[LoopSchedule]) -> int:
-    """For the tiles that threads load after the loops, to combine with their results. Pointer loads take turns."""
-    ops, used_by = list(function.body.walk()), users(function.body)
-    later = ops[ops.index(loops[-1].loop.body.terminator) :]
-    loads = [op for op in later if op.name in LOADS and is_matrix(op.result.shape)]
-    loads = [op for op in loads if all(user.name != "ttg.local_alloc" for user in used_by[op.result])]
-    by_tma = sum(size_in_bytes(op.result.type) for op in loads if op.name == "tt.descriptor_load")
-    return by_tma + max((size_in_bytes(op.result.type) for op in loads if op.name == "tt.load"), default=0)
 
 
 def readers_of(load: Load) -> list[Op]:
@@ -183,7 +167,7 @@ def _kind(channel: Channel) -> object:
 def fit_producer(schedule: KernelSchedule, producer: Producer, other_bytes: int, context: Context) -> None:
     """Make room for the stores, and spend what is left on fetching the next program's first tiles early."""
     channels, target = producer.channels, context.target
-    fixed_bytes = _SPARE_BYTES + other_bytes
+    fixed_bytes = SPARE_BYTES + other_bytes
 
     def used(most_depth: int = MAX_STAGES) -> int:
         return fixed_bytes + sum(min(channel.depth, most_depth) * channel.slot_bytes for channel in channels)
@@ -199,30 +183,3 @@ def fit_producer(schedule: KernelSchedule, producer: Producer, other_bytes: int,
         is_repeated = schedule.persistence or for_loop_around(load) is not None
         if channel.depth == 1 and is_repeated and used() + channel.slot_bytes <= available:
             channel.depth = 2
-
-
-def add_buffers(
-    schedule: KernelSchedule, channels: Sequence[Channel], depth: int, other_bytes: int, blocks: int, context: Context
-) -> None:
-    """Deepen the loops' channels towards `depth`, in the shared memory that so many blocks leave unused.
-
-    Kernels are mostly tuned to hide a load behind other blocks, and a producer's registers leave room for fewer.
-    """
-    producer, target = schedule.producer, context.target
-    assert producer is not None
-    used = _SPARE_BYTES + other_bytes + sum(channel.depth * channel.slot_bytes for channel in producer.channels)
-    present = max(channel.depth for channel in channels)
-    blocks = min(blocks, blocks_by_shared_memory(target, used))
-
-    def fitting(blocks: int) -> int:
-        return present + (shared_bytes_each(target, blocks) - used) // sum(each.slot_bytes for each in channels)
-
-    while blocks > 2 and fitting(blocks) < FEWEST_TO_OVERLAP:
-        blocks -= 1
-    if blocks < 1 or (added := min(depth, fitting(blocks)) - present) <= 0:
-        return
-    for channel in channels:
-        channel.depth += added
-    context.limit_for_added_buffers = shared_bytes_each(target, blocks)
-    if blocks > 1:
-        schedule.shared_budget = context.limit_for_added_buffers
