@@ -136,7 +136,7 @@ def test_iterations_are_not_paired_if_scales_for_the_columns_would_spill():
 def test_mbarriers_are_set_up_behind_one_branch():
     ptx = block_scaled().asm["ptx"]
     set_up = ptx[ptx.index("mbarrier.init") : ptx.rindex("mbarrier.init")]
-    assert set_up.count("mbarrier.init") > 1 and "@" not in set_up
+    assert set_up.count("mbarrier.init") == 11 and "@" not in set_up
 
 
 def test_a_load_that_the_loop_may_overwrite_stays_alone_and_says_why():

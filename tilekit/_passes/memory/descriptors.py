@@ -112,9 +112,8 @@ def _expand(op: Op, fields: list[Value]) -> list[Value]:
     pointers, inside = builder.splat(base, tile), builder.constant(1, with_element(tile, I1))
     for axis, (offset, extent, stride) in enumerate(zip(op.rest, extents, extents[len(shape) :])):
         index = builder.value("tt.make_range", [], TensorType((shape[axis],), I32), start=0, end=shape[axis])
-        place = (
-            axes.index(axis) if axis in axes else 0
-        )  # an axis that the tile lacks has one index, which fits anywhere
+        # An axis that the tile lacks has one index, which fits anywhere.
+        place = axes.index(axis) if axis in axes else 0
         for other in (other for other in range(len(axes)) if other != place):
             index = builder.value(
                 "tt.expand_dims", [index], TensorType((*index.shape[:other], 1, *index.shape[other:]), I32), axis=other

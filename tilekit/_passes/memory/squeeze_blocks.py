@@ -11,6 +11,7 @@ from tilekit._ir import Builder, Function, Op, Value, users
 from tilekit._ir.rewriter import replace_op
 from tilekit._ir.tile_ops import kept_axes
 from tilekit._ir.types import TensorType
+from tilekit._passes.memory.descriptors import ACCESSES
 from tilekit._passes.simplify.dce import dce
 from tilekit._passes.simplify.fold import fold
 
@@ -18,7 +19,7 @@ from tilekit._passes.simplify.fold import fold
 def squeeze_blocks(function: Function, context: Context) -> None:
     if context.target.tdm:  # its descriptors fix the layout of their buffers, and so the rank
         return
-    accesses = [op for op in function.body.walk() if op.name in ("tt.descriptor_load", "tt.descriptor_store")]
+    accesses = [op for op in function.body.walk() if op.name in ACCESSES]
     matrices = {op: matrix for op in accesses if (matrix := _matrix_in(op["desc"].shape))}
     for op, matrix in matrices.items():
         if op.name == "tt.descriptor_store":

@@ -49,8 +49,7 @@ def defer_stores(function: Function, context: Context) -> None:
     backend = backend_of(context.target)
     stores = [op for op in function.body.walk() if op.name in ("tk.staged_store", backend.block_store)]
     stores = stores or [op for op in function.body.walk() if op.name == "tt.store" and len(op["value"].shape) == 2]
-    after_dots = nest.guard.block.ops[nest.guard.block.ops.index(nest.guard) :]
-    if len(stores) != 1 or stores[0] not in after_dots:
+    if len(stores) != 1 or stores[0] not in nest.epilogue:
         return
     (store,), spare_registers = stores, backend.spare_registers(function, context)
     if store.name == "tk.staged_store":

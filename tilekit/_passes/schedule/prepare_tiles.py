@@ -40,15 +40,14 @@ def _keep_zeros_in_branch(nest: TileLoop) -> None:
 
     With the fence it allocates registers less well, which matters in an epilogue that loads whole tiles.
     """
-    epilogue = nest.guard.block.ops[nest.guard.block.ops.index(nest.guard) + 1 :]
-    reads = [op.result for each in epilogue for op in each.walk() if op.name in ("tt.load", "ttg.local_load")]
+    reads = [op.result for each in nest.epilogue for op in each.walk() if op.name in ("tt.load", "ttg.local_load")]
     if not any(is_matrix(tile.type) for tile in reads):
         Builder.before(nest.guard.regions[1].terminator).op("tk.schedule_fence")
 
 
 def _hoist_small_loads(nest: TileLoop, aliases: Aliases, context: Context) -> None:
     block, spare_registers = nest.guard.block, _MOST_REGISTERS
-    for load in [op for op in block.ops[block.ops.index(nest.guard) :] if op.name == "tt.load" and not is_volatile(op)]:
+    for load in [op for op in nest.epilogue if op.name == "tt.load" and not is_volatile(op)]:
         passed = block.ops[block.ops.index(nest.guard) : block.ops.index(load)]
         sources = {value.op for value in backward_slice(load.operands, block)}
         moved = [op for op in passed if op in sources]

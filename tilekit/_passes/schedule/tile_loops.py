@@ -14,6 +14,12 @@ class TileLoop(NamedTuple):
     guard: Op  # the branch that skips the inner loop if it has no iterations. It may be in other branches
     inner: ForOp
 
+    @property
+    def epilogue(self) -> list[Op]:
+        """The ops that follow the inner loop's branch in its block."""
+        ops = self.guard.block.ops
+        return ops[ops.index(self.guard) + 1 :]
+
     def pass_out(self, block: Block, value: Value, otherwise: Value) -> Value:
         """A value of a block in those branches, as the end of the loop's body sees it."""
         while (branch := block.parent) and branch is not self.tiles.op:

@@ -165,9 +165,8 @@ def _staged_store(state: Lowering, op: Op) -> None:
     encoding, box_bytes = swizzled_for(box, element.bits), math.prod(box) * element.bytes
     tensor_map, place = _tensor_map(state, op, box, encoding.swizzle_bytes)
     warp_steps = [unflatten(basis, layout.shape) for basis in layout.warp]
-    origin = [
-        state.linear([step[axis] for step in warp_steps], state.warp()) for axis in (0, 1)
-    ]  # of this warp's boxes
+    # Where this warp's first box is in the tile.
+    origin = [state.linear([step[axis] for step in warp_steps], state.warp()) for axis in (0, 1)]
     place = _moved(state, op, place, origin)
 
     def in_box(index: int) -> int:
