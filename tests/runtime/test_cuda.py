@@ -89,6 +89,9 @@ def test_the_generated_launcher_sees_globals_devices_and_bad_arguments(torch, gp
         tl.store(pair[0], value + pair[1] + SHIFT)
 
     out = gpu([0])
+    for value in 1, 3, 1:  # it is compiled in if it is 1, and passed all the same
+        warmed(kernel, lambda: kernel[(1,)]((out, 10), value))  # noqa: B023
+        assert out.item() == 11 + value
     warmed(kernel, lambda: kernel[(1,)]((out, 10), 100))
     monkeypatch.setitem(globals(), "SHIFT", tl.constexpr(2))
     kernel[(1,)]((out, 10), 100)

@@ -53,7 +53,7 @@ def assumptions(signature: Signature) -> int:
     specs = [spec for _, spec in leaves_of(signature.specs)]
     return sum(
         isinstance(spec, OneSpec)
-        or (isinstance(spec, ValueSpec) and spec.divisibility > 1)
+        or (isinstance(spec, ValueSpec) and (spec.divisibility > 1 or spec.is_one))
         or (isinstance(spec, DescriptorSpec) and spec.aligned_rows)
         for spec in specs
     )
@@ -66,7 +66,8 @@ def _serves(built: ArgumentSpec, given: ArgumentSpec) -> bool:
         case ConstantSpec(), ConstantSpec():
             return is_constant(built) and constant_key(built.value) == constant_key(given.value)
         case ValueSpec(), ValueSpec():
-            return built.type == given.type and given.divisibility % built.divisibility == 0
+            is_aligned = given.divisibility % built.divisibility == 0
+            return built.type == given.type and is_aligned and given.is_one >= built.is_one
         case DescriptorSpec(), DescriptorSpec():
             return _block_of(built) == _block_of(given) and given.aligned_rows >= built.aligned_rows
     return False
@@ -87,6 +88,8 @@ def in_words(spec: ArgumentSpec, is_given: bool = False) -> str:
             what = f"a descriptor of {spec.element} with blocks of {list(spec.block_shape)}, {spec.padding} padding"
             what += f", the layout {portable(spec.layout)}" if spec.layout is not None else ""
             fact, holds = ", and rows that are {}a multiple of 16 bytes", spec.aligned_rows
+        case ValueSpec() if spec.is_one:
+            return f"1 ({spec.type})"
         case ValueSpec() if spec.type.is_ptr():
             what = f"an array of {spec.type.element_ty}"
             fact, holds = f" that is {{}}aligned to {max(spec.divisibility, 16)} bytes", spec.divisibility > 1

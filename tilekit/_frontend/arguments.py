@@ -28,6 +28,7 @@ class ValueSpec:
 
     type: dtype
     divisibility: int = 1  # in bytes, for a pointer
+    is_one: bool = False  # of an annotated integer. Unlike one with no annotation, it is still passed
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,6 +39,7 @@ class Build:
     unrolled: int = 1
     statements: int = 0
     ones: list[Value] = field(default_factory=list)  # the arguments that are specialized on being 1
+    omitted: list[Value] = field(default_factory=list)  # those of them that a launch does not pass
     # For Gluon: the layouts that the user gave, and the earlier tile that each loop-carried or merged tile continues.
     layouts: dict[Value, Any] = field(default_factory=dict)
     origins: dict[Value, Value] = field(default_factory=dict)

@@ -63,7 +63,10 @@ def _receive(function: Function, spec: ArgumentSpec) -> Any:
         return Tuple.named([_receive(function, item) for item in spec.items], spec.fields)
     if isinstance(spec, ValueSpec):
         function.argument_attrs.append({"tt.divisibility": spec.divisibility} if spec.divisibility > 1 else {})
-        return tensor(function.body.add_argument(spec.type.ir), spec.type)
+        argument = function.body.add_argument(spec.type.ir)
+        if spec.is_one:
+            current().ones.append(argument)
+        return tensor(argument, spec.type)
     base = _receive(function, ValueSpec(dtypes.pointer_type(spec.element), 16))
     alignment = 16 // max(spec.element.itemsize, 1)
     divisors = [1] * (len(spec.block_shape) - 1) + [alignment if spec.aligned_rows else 1]

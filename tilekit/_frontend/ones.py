@@ -1,7 +1,7 @@
 """Integer arguments that are specialized on being 1.
 
-While the kernel is built, each is an ordinary int32 argument, so it has the arithmetic, the types and the errors of
-any other value. It is replaced by a constant afterwards, which tells the passes that a stride is 1.
+While the kernel is built, each is an ordinary argument, so it has the arithmetic, the types and the errors of any
+other value. It is replaced by a constant afterwards, which tells the passes that a stride is 1.
 """
 
 from __future__ import annotations
@@ -15,18 +15,19 @@ from tilekit._ir import Builder, Function, Value, substitute
 def add_argument(function: Function) -> tensor:
     argument = function.body.add_argument(dtypes.int32.ir)
     current().ones.append(argument)
+    current().omitted.append(argument)
     return tensor(argument, dtypes.int32)
 
 
 def make_constant(function: Function) -> None:
-    """Take the arguments of 1 out of a finished function's signature."""
+    """Replace the arguments of 1 in a finished function, and take those that are not passed out of its signature."""
     ones, body = current().ones, function.body
     if not ones:
         return
     builder = Builder.before(body.ops[0])
     builder.location = function.location
     substitute(body, {argument: builder.constant(1, argument.type) for argument in ones})
-    body.arguments = [argument for argument in body.arguments if argument not in ones]
+    body.arguments = [argument for argument in body.arguments if argument not in current().omitted]
 
 
 def is_one(value: Value) -> bool:

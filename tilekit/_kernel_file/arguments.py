@@ -100,6 +100,8 @@ def write_spec(spec: ArgumentSpec) -> dict[str, Any]:
             return {"kind": "one"}
         case ConstantSpec():
             return {"kind": "constant", "value": _write_constant(portable(spec.value))}
+        case ValueSpec() if spec.is_one:
+            return {"kind": "annotated_one", "type": spec.type.mangle()}
         case ValueSpec():
             return {"kind": "value", "type": spec.type.mangle(), "divisibility": spec.divisibility}
         case TupleSpec():
@@ -121,6 +123,8 @@ def read_spec(entry: Any) -> ArgumentSpec:
             return OneSpec()
         case "constant":
             return ConstantSpec(_read_constant(entry["value"]))
+        case "annotated_one":
+            return ValueSpec(_read_type(entry["type"]), is_one=True)
         case "value":
             return ValueSpec(_read_type(entry["type"]), typed(entry["divisibility"], int))
         case "tuple":

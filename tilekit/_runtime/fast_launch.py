@@ -199,8 +199,9 @@ class _Branch:
         else:
             width = rules.INTEGER_TYPE_NAME if declared is None else rules.fits_in(declared)
             self._key += [width.source(variable), rules.IS_ALIGNED.source(variable)]
-            if declared is None and on_one:
+            if on_one:
                 self._key.append(rules.IS_ONE.source(variable))
+            if on_one and declared is None:
                 self.omitted_if_one.append(len(self._values))
         self._values.append(variable)
 

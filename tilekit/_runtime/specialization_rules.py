@@ -39,7 +39,7 @@ _INTEGER_TYPES = {type_.name: type_ for type_ in (dtypes.int32, dtypes.int64, dt
 _FIRST_THAT_FITS = [f"{name!r} if {fits_in(type_).expression}" for name, type_ in _INTEGER_TYPES.items()]
 
 INTEGER_TYPE_NAME = Rule(" else ".join([*_FIRST_THAT_FITS, "None"]))
-IS_ONE = Rule("{0} == 1")  # such an integer is compiled in, and not passed
+IS_ONE = Rule("{0} == 1")  # such an integer is compiled in. It is passed only if its parameter is annotated
 MISALIGNMENT = Rule(f"{{0}} & {ALIGNMENT - 1}")
 IS_ALIGNED = Rule(f"not {MISALIGNMENT.expression}")  # of an integer, an address, or the bytes of a descriptor's row
 IS_EXTENT = Rule(f"0 < {{0}} < {2**31}")  # of a descriptor

@@ -219,13 +219,14 @@ class _Sorter:
             return ValueSpec(type_)
         if isinstance(number, float):
             raise CompilationError(f"{name} is declared {declared}, but was given {number!r}.")
-        if declared is None and self.on_one and rules.IS_ONE.of(number):
+        is_one = self.on_one and rules.IS_ONE.of(number)
+        if is_one and declared is None:
             return OneSpec()
         type_ = declared or rules.integer_type(number)
         if type_ is None or not rules.fits_in(dtypes.uint64 if type_.is_ptr() else type_).of(number):
             raise CompilationError(f"{name} is {number}, which does not fit in {type_ or '64 bits'}.")
         self.values.append(int(number))
-        return ValueSpec(type_, self._divisibility(number))
+        return ValueSpec(type_, self._divisibility(number), is_one and not type_.is_ptr())
 
     def _array(self, name: str, array: Any) -> ArgumentSpec:
         view, element = _typed_view(name, array)

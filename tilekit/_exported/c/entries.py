@@ -170,6 +170,8 @@ def _assumed(spec: ConstantSpec | ValueSpec | DescriptorSpec, variable: str) -> 
     if isinstance(spec, DescriptorSpec):
         row = f"{variable}.shape[{len(spec.block_shape) - 1}]"
         return [f"{row} % {16 // max(spec.element.itemsize, 1)} == 0"] if spec.aligned_rows else []
+    if spec.is_one:
+        return [f"{variable} == 1"]
     return [f"{variable} % {spec.divisibility} == 0"] if spec.divisibility > 1 else []
 
 
