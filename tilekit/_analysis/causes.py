@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from tilekit._analysis.axis import InfoMap
+from tilekit._analysis.distances import Distances
 from tilekit._errors import UNKNOWN, Location
 from tilekit._ir import Function, Op, Value
 from tilekit._ir.carried import passed_to
@@ -59,7 +60,7 @@ def _source_text(op: Op) -> str:
 
 class Causes:
     def __init__(self, function: Function, info: InfoMap, examples: Mapping[int, int]) -> None:
-        self.info = info
+        self.info, self.distances = info, Distances(info)
         self.arguments = {value: examples.get(at) for at, value in enumerate(function.body.arguments)}
         self.followed: set[Op] = set()  # a loop may lead back to an op
 
@@ -151,13 +152,19 @@ class Causes:
         ]
         return next((value for prefers in preferences for value in reversed(factors) if prefers(value)), None)
 
+    def is_mostly_adjacent(self, value: Value, axis: int) -> bool:
+        return self.info[value].contiguity[axis] == 1 and self.distances.along(value, axis) == 1
+
     def of_gaps(self, value: Value, axis: int, run: int) -> Cause:
         """Why the value may not count up by one over runs of this length."""
 
+        # Then a term that most neighbours share, as pixels do their image's offset, is not the one to blame.
+        is_mostly_adjacent = self.is_mostly_adjacent(value, axis)
+
         def lacks(source: Value, along: Axis) -> bool:
-            return (
-                along is not None and max(self.info[source].contiguity[along], self.info[source].constancy[along]) < run
-            )
+            if along is None or (is_mostly_adjacent and not self.distances.along(source, along)):
+                return False
+            return max(self.info[source].contiguity[along], self.info[source].constancy[along]) < run
 
         value, along = self.trace(value, axis, (*_MOVES, *_SUMS), lacks)
         op = value.op

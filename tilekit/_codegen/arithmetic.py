@@ -106,7 +106,9 @@ def _addptr(state: Lowering, op: Op) -> list[Tile]:
         wide = emit.resize(offset, "i64", signed=offset.type != "i1")
         return emit.add(address, emit.scale(wide, pointer.pointee.bytes))
 
-    return _map(state, op, advance)
+    (tile,) = _map(state, op, advance)
+    # LLVM would take these sums apart again, and add each of their terms to every element.
+    return [list(map(state.primitives.opaque, tile)) if op.attrs.get("tk.grouped") else tile]
 
 
 @rule("math.absi")
@@ -192,7 +194,7 @@ def _to_integer(state: Lowering, op: Op) -> list[Tile]:
 
     def convert(value: Reg) -> Reg:
         wide = value if value.bits > 16 else emit.cast("fpext", value, "f32")
-        return emit.intrinsic(f"{op.name[6:]}.sat", [wide], type_)
+        return state.primitives.to_integer(wide, type_, signed=op.name == "arith.fptosi")
 
     return _map(state, op, convert)
 

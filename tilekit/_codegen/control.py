@@ -9,7 +9,7 @@ from tilekit._analysis.liveness import role_of
 from tilekit._codegen.emitter import Reg
 from tilekit._codegen.shapes import are_real, coordinates
 from tilekit._codegen.state import Lowering, Tile, rule
-from tilekit._ir import Block, Op
+from tilekit._ir import Block, Op, Value
 from tilekit._ir.loops import controls_of
 from tilekit._program import GridParameter
 
@@ -66,8 +66,20 @@ def _while(state: Lowering, op: Op) -> list[Tile]:
 
 @rule("scf.if")
 def _if(state: Lowering, op: Op) -> list[Tile]:
-    then, otherwise = (partial(run_flat, state, region) for region in op.regions)
-    return state.regroup(op.results, state.emit.branch(state.scalar(op["condition"]), then, otherwise))
+    # To pack the narrow elements that it has prefetched one by one, a branch would have to wait for them.
+    given = op.regions[0].terminator.operands
+    loose = [result for result, tile in zip(op.results, given) if _is_prefetched_by_element(tile)]
+
+    def run_branch(region: Block) -> list[Reg]:
+        return state.flatten(op.results, state.run(region), loose)
+
+    then, otherwise = (partial(run_branch, region) for region in op.regions)
+    return state.regroup(op.results, state.emit.branch(state.scalar(op["condition"]), then, otherwise), loose)
+
+
+def _is_prefetched_by_element(tile: Value) -> bool:
+    load = tile.made_by("tt.load")
+    return load is not None and "tk.vector" in load.attrs and load.attrs["tk.vector"][1] == 1
 
 
 @rule("ttg.barrier")

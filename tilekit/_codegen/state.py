@@ -6,7 +6,7 @@ import functools
 import json
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -208,20 +208,25 @@ class Lowering:
 
         return emit.remember(("shuffle", reg, lane), move)
 
-    def flatten(self, values: Sequence[Value], tiles: Sequence[Tile] | None = None) -> list[Reg]:
-        """The registers that carry `values` through control flow. Narrow ones travel packed, as they are used."""
-        tiles = [self[value] for value in values] if tiles is None else tiles
-        return [reg for v, tile in zip(values, tiles) for reg in (self.to_words(tile) if self._packs(v) else tile)]
+    def flatten(
+        self, values: Sequence[Value], tiles: Sequence[Tile] | None = None, loose: Container[Value] = ()
+    ) -> list[Reg]:
+        """The registers that carry `values` through control flow. Narrow ones travel packed, but for the `loose`."""
+        regs: list[Reg] = []
+        for value, tile in zip(values, [self[value] for value in values] if tiles is None else tiles):
+            regs += self.to_words(tile) if self._packs(value) and value not in loose else tile
+        return regs
 
-    def regroup(self, values: Sequence[Value], regs: Sequence[Reg]) -> list[Tile]:
+    def regroup(self, values: Sequence[Value], regs: Sequence[Reg], loose: Container[Value] = ()) -> list[Tile]:
         """The inverse of `flatten`."""
         tiles, start = [], 0
         for value in values:
             count = 1 << len(self.register_layout(value).register)
-            if self._packs(value):
+            is_in_words = self._packs(value) and value not in loose
+            if is_in_words:
                 count = count * value.element.bits // 32
             part = list(regs[start : start + count])
-            tiles.append(self.from_words(part, register_type(value.element)) if self._packs(value) else part)
+            tiles.append(self.from_words(part, register_type(value.element)) if is_in_words else part)
             start += count
         return tiles
 

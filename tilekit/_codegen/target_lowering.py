@@ -109,6 +109,10 @@ class TargetLowering(ABC):
     def widen(self, value: Reg, type_: str) -> Reg:
         return self.emit.cast("fpext", value, type_)
 
+    def to_integer(self, value: Reg, type_: str, signed: bool) -> Reg:
+        """Toward zero, and no further than the type reaches. NaN gives 0."""
+        return self.emit.intrinsic("fptosi.sat" if signed else "fptoui.sat", [value], type_)
+
     @abstractmethod
     def narrow_toward_zero(self, value: Reg, type_: str) -> Reg: ...
 

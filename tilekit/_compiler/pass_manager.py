@@ -39,6 +39,7 @@ from tilekit._passes.simplify.cse import cse
 from tilekit._passes.simplify.dce import dce
 from tilekit._passes.simplify.drop_signs import drop_signs
 from tilekit._passes.simplify.fold import fold
+from tilekit._passes.simplify.group_offsets import group_offsets
 from tilekit._passes.simplify.inline import inline
 from tilekit._passes.simplify.licm import licm
 from tilekit._passes.simplify.scalarize_steps import scalarize_steps
@@ -62,6 +63,7 @@ PASSES: dict[str, Pass] = {
     "squeeze-blocks": squeeze_blocks,
     "swap-operands": swap_operands,
     "skip-masks": skip_masks,
+    "group-offsets": group_offsets,
     "coalesce": coalesce,
     "use-buffers": use_buffers,
     "split-program": split_program,
@@ -99,6 +101,7 @@ GPU_PASSES: tuple[str, ...] = (
     "infer-descriptors",
     "split-program",
     "skip-masks",
+    "group-offsets",
     "expand-descriptors",
     "pad-tiles",
     "coalesce",

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilekit._analysis import InfoMap, access_width, axis_info
+from tilekit._analysis.distances import Distances
 from tilekit._analysis.info import power_in
 from tilekit._analysis.resources import warps_of
 from tilekit._context import Context
@@ -32,13 +33,13 @@ def coalesce(function: Function, context: Context) -> None:
 def coalesced_layouts(function: Function, context: Context, info: InfoMap) -> dict[Op, Blocked]:
     """A layout for every load, store and atomic on a tile of pointers."""
     accesses = [op for op in function.body.walk() if op.name in ACCESSES and op["ptr"].shape and "pin" not in op.attrs]
-    family_of = _families(function)
+    family_of, distances = _families(function), Distances(info)
     plans = {}
     widest: defaultdict[object, int] = defaultdict(int)
     widest_masked: defaultdict[object, int] = defaultdict(int)
     for op in accesses:
         pointer = op["ptr"]
-        order = tuple(sorted(range(len(pointer.shape)), key=lambda axis: (-info[pointer].contiguity[axis], -axis)))
+        order = _order_of(pointer, info, distances)
         group = family_of[pointer], pointer.shape, order
         width = access_width(info, pointer, None, order[0])
         widest[group] = max(widest[group], width)
@@ -55,6 +56,20 @@ def coalesced_layouts(function: Function, context: Context, info: InfoMap) -> di
         layout = layout_for_access(op, size_per_thread, order, warps, context.target.warp_size)
         layouts[op] = _narrowed(layout, widest_masked[group], info[op["ptr"]].unit)
     return layouts
+
+
+def _order_of(pointer: Value, info: InfoMap, distances: Distances) -> tuple[int, ...]:
+    """The most contiguous axis comes first. If none is, the one whose addresses are likely to be the closest does."""
+    contiguity = info[pointer].contiguity
+    order = sorted(range(len(contiguity)), key=lambda axis: (-contiguity[axis], -axis))
+    long_axes = [axis for axis in order if pointer.shape[axis] > 1]
+    if max(contiguity) > 1 or len(long_axes) < 2:
+        return tuple(order)
+    closest = min(long_axes, key=lambda axis: distances.along(pointer, axis))
+    # Lanes along an axis that repeats addresses would leave each thread more of the distinct ones to load.
+    if closest == long_axes[0] or not distances.along(pointer, closest):
+        return tuple(order)
+    return closest, *(axis for axis in order if axis != closest)
 
 
 def _narrowed(layout: Blocked, width: int, element_bytes: int) -> Blocked:

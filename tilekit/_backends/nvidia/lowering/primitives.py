@@ -296,6 +296,13 @@ class NvidiaLowering(TargetLowering):
                 return self.emit.cast("bitcast", self.emit.binary("and", word, 0xFFFF0000), type_)
         return super().widen(value, type_)
 
+    def to_integer(self, value: Reg, type_: str, signed: bool) -> Reg:
+        """cvt saturates by itself, where LLVM would clamp and test first. From f64 or to 64 bits, its NaN is not 0."""
+        if value.type != "f32" or type_ not in ("i8", "i16", "i32"):
+            return super().to_integer(value, type_, signed)
+        converted = self._compute(f"cvt.rzi.{'s' if signed else 'u'}{type_[1:]}.f32", [value], "i32")
+        return self.emit.resize(converted, type_)
+
     def narrow_toward_zero(self, value: Reg, type_: str) -> Reg:
         if value.type == "f64":
             value = self._compute("cvt.rz.f32.f64", [value], "f32")
