@@ -11,19 +11,43 @@ from tilekit._ir.loops import ForOp, changes_in
 from tilekit._ir.types import PointerType
 
 _MOST_TERMS = 64
+_UNIFORM = ("tt.splat", "arith.constant")
 
 
 class Index(NamedTuple):
     """An element's coordinate in its tile."""
 
     axis: int
-    wrap: Op | None = None  # with one, it stands for zero, and only marks the axis along which that `%` was left out
+    wrap: Op | None = None  # with one, it stands for zero, and only marks the axis along which that wrap was left out
 
 
 class Iteration(NamedTuple):
     """How many iterations the loop has finished."""
 
     loop: Op
+
+
+class Wrap(NamedTuple):
+    """An op that keeps indices inside an array, and changes none of those from 0 up to its limit."""
+
+    index_tile: Value
+    limit: Value
+    includes_limit: bool
+
+
+def wrap_of(op: Op) -> Wrap | None:
+    """`i % n`, `tl.where(i < n, i, 0)` or `tl.minimum(i, n - 1)`, on a tile."""
+    if not op.results or not op.results[0].shape:
+        return None
+    if op.name in ("arith.remsi", "arith.remui"):
+        return Wrap(op["lhs"], op["rhs"], includes_limit=False)
+    if op.name == "arith.minsi":
+        index, limit = op.operands[::-1] if op["lhs"].made_by(*_UNIFORM) else op.operands
+        return Wrap(index, limit, includes_limit=True) if limit.made_by(*_UNIFORM) else None
+    test = op["condition"].made_by("arith.cmpi") if op.name == "arith.select" else None
+    if test and test.attrs["predicate"] == "slt" and test["lhs"] is op["true"] and op["false"].made_by(*_UNIFORM):
+        return Wrap(op["true"], test["rhs"], includes_limit=False)
+    return None
 
 
 Atom = Value | Index | Iteration
@@ -76,7 +100,7 @@ class Polynomial(dict[Term, int]):
         return Polynomial({term: number for term, number in self.items() if all(test(atom) for atom, _ in term)})
 
     def wraps(self) -> dict[Op, set[int]]:
-        """The `%` operations that were left out of it, each with the axes along which it varies."""
+        """The wraps that were left out of it, each with the axes along which it varies."""
         found: dict[Op, set[int]] = {}
         for atom in self.atoms():
             if isinstance(atom, Index) and atom.wrap:
@@ -114,8 +138,8 @@ def moved_axes(op: Op) -> Callable[[int], int]:
 class Polynomials:
     """Pointers count elements. Any other scalar is an atom; any other tile has no polynomial."""
 
-    def __init__(self, ignores_remainders: bool = False) -> None:
-        self._ignores_remainders = ignores_remainders
+    def __init__(self, ignores_wraps: bool = False) -> None:
+        self._ignores_wraps = ignores_wraps
         self._known: dict[Value, Polynomial | None] = {}
 
     def __call__(self, value: Value, depth: int = 0) -> Polynomial | None:
@@ -137,10 +161,10 @@ class Polynomials:
         if op.name in ("tt.splat", "tt.broadcast", "tt.expand_dims", "tt.trans", "tk.hint", "arith.extsi"):
             source = self(op["src"], depth) if op["src"].element.bits >= 32 else None
             return None if source is None else source.reindexed(moved_axes(op))
-        if op.name in ("arith.remsi", "arith.remui") and value.shape and self._ignores_remainders:
-            dividend = self(op["lhs"], depth) if value.element.bits >= 32 else None
+        if self._ignores_wraps and (wrap := wrap_of(op)):
+            index = self(wrap.index_tile, depth) if value.element.bits >= 32 else None
             marks = [Polynomial.of(Index(axis, op)) for axis, extent in enumerate(value.shape) if extent > 1]
-            return None if dividend is None or not marks else sum(marks, dividend)
+            return None if index is None or not marks else sum(marks, index)
         if op.name in ("arith.addi", "arith.subi", "arith.muli", "tt.addptr") and op.operands[1].element.bits >= 32:
             lhs, rhs = (self(operand, depth) for operand in op.operands)
             if lhs is not None and rhs is not None:

@@ -40,7 +40,10 @@ class NotStrided(Reason):
     )
     OTHER = "TMA fills masked elements with zeros, and `other` is not zero", "Use other=0, and tl.where after the load."
     UNEVEN = "its tile does not divide into TMA's boxes", "Make the tile's rows a multiple of 16 bytes."
-    WRAPS = "its `%` may wrap round, which TMA cannot", "Mask the stores of the wrapped rows, or mask the load instead."
+    WRAPS = (
+        "its indices may wrap round or be clamped, which TMA cannot do",
+        "Mask the stores of those rows, or mask the load instead.",
+    )
     MISALIGNED = (
         "its rows are not known to start and end on multiples of 16 bytes",
         "Keep strides and offsets multiples of 16, and say so with tl.multiple_of where they are loaded.",

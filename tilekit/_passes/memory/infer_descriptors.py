@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilekit._analysis import axis_info
-from tilekit._analysis.affine import Atom, Index, Iteration, Polynomial, Polynomials
+from tilekit._analysis.affine import Atom, Index, Iteration, Polynomial, Polynomials, Wrap, wrap_of
 from tilekit._analysis.dead_rows import DeadRows
 from tilekit._analysis.ordering import Ordering
 from tilekit._analysis.slices import backward_slice, feeds_dot
@@ -35,6 +35,7 @@ from tilekit._ir import Builder, Function, Op, Value
 from tilekit._ir.buffers import with_whole_swizzles
 from tilekit._ir.loops import ForOp, loops_in
 from tilekit._ir.rewriter import replace_op
+from tilekit._ir.tile_ops import DIVISIONS
 from tilekit._ir.types import I32, I64, DescriptorType, ScalarType, TensorType
 from tilekit._passes.memory.short_loops import are_short
 from tilekit._passes.simplify.cse import cse
@@ -62,7 +63,7 @@ class _Candidate(NamedTuple):
     op: Op
     access: StridedAccess
     fixed: list[_Axis | None]  # for the strided axis and the contiguous one, where that form is possible
-    dead_wraps: list[Value]  # the left operands of each `%` that only dead rows need
+    dead_wraps: list[Value]  # the indices of each wrap, such as a `%`, that only dead rows need
     wrap_claims: list[Claim]  # that each other `%` changes nothing
 
 
@@ -124,7 +125,7 @@ def _is_narrow(atom: Atom) -> bool:
 class _Inference:
     def __init__(self, function: Function, context: Context) -> None:
         self.function, self.context = function, context
-        self.polynomials, self.unwrapped = Polynomials(), Polynomials(ignores_remainders=True)
+        self.polynomials, self.unwrapped = Polynomials(), Polynomials(ignores_wraps=True)
         self.info, self.ordering = axis_info(function), Ordering(function, context.options)
         self.dead_rows = DeadRows(function, self.polynomials)
         blocks = [function.body, *(region for op in function.body.walk() for region in op.regions)]
@@ -147,29 +148,37 @@ class _Inference:
         return found
 
     def candidate(self, op: Op) -> _Candidate | NotStrided:
-        address = (self.unwrapped if op.name == "tt.load" else self.polynomials)(op["ptr"])
+        address = self.unwrapped(op["ptr"])
         wraps = {} if address is None else address.wraps()
         access = strided_access(op, None if address is None else address.unwrapped(), self.polynomials, self.info)
         if isinstance(access, NotStrided):
             return access
         dead_wraps, wrap_claims = [], []
-        for wrap, axes in sorted(wraps.items(), key=lambda item: self.position[item[0].result]):
+        for wrapping, axes in sorted(wraps.items(), key=lambda item: self.position[item[0].result]):
+            wrap = wrap_of(wrapping)
+            assert wrap is not None
             if self.bound_dead_rows(op, access, wrap, axes):
-                dead_wraps.append(wrap["lhs"])
+                dead_wraps.append(wrap.index_tile)
+            elif op.name == "tt.store" or wrapping.name not in DIVISIONS:
+                return NotStrided.WRAPS  # a clamp mostly acts, and a launch that failed its proof would lose all TMA
             else:
-                builder = Builder.before(wrap)
-                headroom = builder.arith("subi", builder.arith("subi", wrap["rhs"], wrap["lhs"]), 1)
-                wrap_claims.append((wrap, [wrap["lhs"], headroom]))
+                builder = Builder.before(wrapping)
+                headroom = builder.arith("subi", builder.arith("subi", wrap.limit, wrap.index_tile), 1)
+                wrap_claims.append((wrapping, [wrap.index_tile, headroom]))
         return _Candidate(op, access, self.fixed_axes(op, access), dead_wraps, wrap_claims)
 
-    def bound_dead_rows(self, load: Op, access: StridedAccess, wrap: Op, axes: set[int]) -> bool:
-        """If the rows that `wrap` moves are dead, give the access a bound that leaves them out."""
-        lhs, rhs = map(self.polynomials, wrap.operands)
-        bound = None if lhs is None or rhs is None else bound_of(lhs - rhs, range(len(wrap.result.shape)))
-        if bound is None or rhs is None or len(axes) != 1 or any(isinstance(atom, Index) for atom in rhs.atoms()):
+    def bound_dead_rows(self, op: Op, access: StridedAccess, wrap: Wrap, axes: set[int]) -> bool:
+        """If the rows that `wrap` moves are masked or dead, see that the access has a bound that leaves them out."""
+        index, end = self.polynomials(wrap.index_tile), self.polynomials(wrap.limit)
+        if index is None or end is None or len(axes) != 1 or any(isinstance(atom, Index) for atom in end.atoms()):
+            return False
+        bound = bound_of(index - end - Polynomial.of(int(wrap.includes_limit)), range(len(wrap.index_tile.shape)))
+        if bound is None:
             return False
         (axis,), (_, limit) = axes, bound
-        if access.bounds.get(axis, limit) != limit or not self.dead_rows.are_dead(load.result, axis, limit):
+        if axis in access.bounds:
+            return access.bounds[axis] == limit
+        if op.name != "tt.load" or not self.dead_rows.are_dead(op.result, axis, limit):
             return False
         access.bounds[axis] = limit
         return True

@@ -6,15 +6,18 @@ A carried tile is replaced if:
 
 1. its next value comes from its present one by nothing but additions, subtractions and branches; and
 2. each amount that is added or subtracted is the same in every element.
+
+A carried scalar that only repeats the loop's induction variable is replaced by that.
 """
 
 from __future__ import annotations
 
+from tilekit._analysis.affine import Polynomials
 from tilekit._context import Context
 from tilekit._ir import Builder, Function, Op, Value, substitute
 from tilekit._ir.carried import drop_carried
 from tilekit._ir.loops import ForOp, loops_in
-from tilekit._ir.types import I64, PointerType, ScalarType, TensorType
+from tilekit._ir.types import I32, I64, PointerType, ScalarType, TensorType
 from tilekit._passes.simplify.cse import cse
 from tilekit._passes.simplify.dce import dce
 from tilekit._passes.simplify.fold_rules import is_uniform, scalar_of
@@ -36,10 +39,22 @@ def scalarize_steps(function: Function, context: Context | None = None) -> None:
                     )
         drop_carried(loop.op, replaced)
         substitute(loop.op.block, replaced)
-        changed = changed or bool(replaced)
+        changed = _merge_counters(loop) or changed or bool(replaced)
     if changed:
         for clean_up in licm, cse, dce:
             clean_up(function)
+
+
+def _merge_counters(loop: ForOp) -> bool:
+    """Triton's persistent matmul counts its tiles twice, which hides that it stores the rows that it loaded."""
+    counters = [value for each in loop.carried for value in (each.argument, each.yielded) if value.block is loop.body]
+    counters = [value for value in counters if value.type is I32 and value is not loop.induction_var]
+    if not counters or loop.induction_var.type is not I32:
+        return False
+    polynomials = Polynomials()
+    repeats = [value for value in counters if polynomials(value) == polynomials(loop.induction_var)]
+    substitute(loop.body, dict.fromkeys(repeats, loop.induction_var))
+    return bool(repeats)
 
 
 def _last_step(value: Value) -> tuple[Value, Value] | None:
