@@ -8,15 +8,24 @@ from tilekit._ir.loops import LOOPS, ForOp
 from tilekit._ir.types import size_in_bytes
 from tilekit._passes.schedule.registers import threads_of
 
+BATCHED = "tk.batched"  # marks the loops that batch-loads has made, which need no prefetch
 _VECTOR_BYTES = 16
 _FEWEST_STAGES, _MOST_STAGES = 3, 8  # of a recurrence
 _RING_BYTES_PER_THREAD = 64  # so little that shared memory does not limit the blocks on a multiprocessor
 
 
 def loads_worth_prefetching(loop: ForOp, context: Context) -> list[Op]:
-    if any(op.name in LOOPS or op.definition.is_dot for op in loop.body.walk()):
+    if BATCHED in loop.op.attrs or any(op.name in LOOPS or op.definition.is_dot for op in loop.body.walk()):
         return []
     return _row_loads(loop, context) or (_tile_loads(loop) if recurrence_stages(loop, context) else [])
+
+
+def has_few_iterations(loop: ForOp, few: int) -> bool:
+    """As its text shows: `range(n)` or `range(min(n, x))`, for a constant n."""
+    least = loop.upper.made_by("arith.minsi")
+    ends = [bound.constant for bound in (least.operands if least else [loop.upper]) if bound.constant is not None]
+    first, step = loop.lower.constant, loop.step.constant
+    return bool(ends) and first is not None and step is not None and min(ends) - first <= few * step
 
 
 def _tile_loads(loop: ForOp) -> list[Op]:
@@ -52,6 +61,8 @@ def recurrence_stages(loop: ForOp, context: Context) -> int:
     if not has_state or not loads or not any(op.name == "tt.store" for op in ops):
         return 0
     if "tt.num_stages" in loop.op.attrs or context.stages_of(loop.op) < 2 or any(op.definition.is_dot for op in ops):
+        return 0
+    if has_few_iterations(loop, _MOST_STAGES):  # filling the buffers would take as many instructions as the loop
         return 0
     # A load in a branch cannot be prefetched, and one wait in each step costs as much as several.
     has_load_in_branch = any(op.name == "tt.load" and op.block is not loop.body for op in ops)
