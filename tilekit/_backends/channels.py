@@ -128,7 +128,7 @@ class Ring(ABC):
             self.start_block_copy(builder, at, op, buffer)
         elif copy.is_async:
             pointers, *mask = op.operands[:2]
-            attrs = {name: op.attrs[name] for name in ("layout", "tk.vector")}
+            attrs = {name: op.attrs[name] for name in ("layout", "tk.vector", "tk.l2_prefetch") if name in op.attrs}
             builder.op("ttg.async_copy_global_to_local", [pointers, buffer, *mask], **attrs)
         else:
             builder.op("ttg.local_store", [*op.operands, buffer])

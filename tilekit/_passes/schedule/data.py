@@ -30,6 +30,7 @@ class Load(NamedTuple):
     layout: Blocked | Linear | None = None  # of the threads that load through pointers
     vector: int = 1  # the elements that each of them moves at once
     is_side: bool = False  # no dot needs it, and it is small
+    l2_prefetch: int = 0  # the bytes round each access that L2 should fetch, for the next iteration's sake
 
     @property
     def bytes(self) -> int:

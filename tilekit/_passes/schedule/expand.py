@@ -52,6 +52,8 @@ def _note_vectors(loads: Sequence[Load]) -> None:
         if load.layout:
             axis = load.op.attrs["layout"].order[0]
             load.op.attrs.update({"layout": load.layout, "tk.vector": (axis, load.vector)})
+        if load.l2_prefetch:
+            load.op.attrs["tk.l2_prefetch"] = load.l2_prefetch
 
 
 def _expand_roles(

@@ -13,6 +13,7 @@ import math
 from collections.abc import Collection
 
 from tilekit._analysis import InfoMap, access_width
+from tilekit._analysis.affine import Iteration, Polynomial, Polynomials
 from tilekit._analysis.derived_layouts import in_buffer_order
 from tilekit._analysis.resources import axis_bits
 from tilekit._analysis.slices import feeds_dot
@@ -140,13 +141,24 @@ def _transport(op: Op, graph: LoopGraph, info: InfoMap, spare_registers: int, co
             copying = layout if needed == vector else with_vector(layout, op, needed, context.options.num_warps)
             tile, is_transposed = op.result, axis != len(layout.order) - 1
             slot = buffer_for(tile, swizzled_for(tile.true_shape, tile.element.bits, is_transposed))
-            return Load(op, copy, _as_dots_read_it(slot, op), layout=copying, vector=needed)
+            load = Load(op, copy, _as_dots_read_it(slot, op), layout=copying, vector=needed)
+            return load._replace(l2_prefetch=_LINE_BYTES) if _steps_within_lines(op, axis, graph) else load
 
     load = Load(op, through_registers, buffer, layout=layout, vector=vector)
     # Where registers are the only way, an operand takes them even at the risk of spills: a stall costs more.
     if (buffer and not declined) or loaded_registers(load, context) <= spare_registers:
         return load
     return declined or Declined(Unscheduled.NO_REGISTERS_FOR_TILE)
+
+
+def _steps_within_lines(load: Op, axis: int, graph: LoopGraph) -> bool:
+    """Whether each row of the tile is a part of a cache line, and the next iteration reads the next part."""
+    tile = load.result
+    if len(tile.shape) != 2 or tile.true_shape[axis] * tile.element.bytes >= _LINE_BYTES:
+        return False
+    address = Polynomials(ignores_wraps=True)(load["ptr"])
+    step = None if address is None else address.quotient(Polynomial.of(Iteration(graph.loop.op)))
+    return step is not None and step.constant == tile.true_shape[axis]
 
 
 def _in_lane_order(

@@ -13,6 +13,8 @@ from tilekit._ir import Op
 from tilekit._layouts import gf2
 from tilekit._layouts.conversion import units
 
+_L2_PREFETCH_SIZES = 64, 128, 256  # bytes
+
 
 def needs(state: Lowering, op: Op, capable: bool, feature: str) -> None:
     if not capable:
@@ -53,6 +55,10 @@ def _copy(state: Lowering, op: Op) -> None:
             "Make the pointers, the mask and both layouts contiguous and aligned along one dimension.",
         )
     opcode = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global"
+    if prefetched := op.attrs.get("tk.l2_prefetch"):
+        if prefetched not in _L2_PREFETCH_SIZES:
+            raise CompilationError(f"tk.l2_prefetch is {prefetched}, but must be 64, 128 or 256.", op.location)
+        opcode += f".L2::{prefetched}B"
     # A load that was extended for a dot fills its buffer further than its pointers reach, with zeros.
     for (first, *_), offset in instructions(access, padding_registers(layout, op["buffer"].true_shape)):
         guard = emit.both(owner, view.exists(state, access, offset))
