@@ -14,6 +14,7 @@ from tilekit._layouts.conversion import is_plain
 
 _LINE_BYTES, _SECTOR_BYTES, _VECTOR_BYTES = 128, 32, 16
 FEW_STORES = 4
+_SHUFFLES_OF_CONVERSION = 4  # for each element, there and back
 
 
 def default_layout(shape: Sequence[int], warps: int, warp_size: int, pairs: bool = False) -> Blocked:
@@ -61,7 +62,8 @@ def for_scan(encoding: Encoding, shape: tuple[int, ...], axis: int, warps: int, 
     registers = 1 << len(layout.register)
     runs = registers >> _bits_in_registers(layout, along)
     shuffles = runs * sum(bit not in layout.register for bit in along)
-    if shuffles <= registers or math.prod(shape) < shape[axis] * warp_size:
+    has_few_rows = math.prod(shape) < shape[axis] * warp_size  # so that the lanes must still share each
+    if shuffles <= registers * (_SHUFFLES_OF_CONVERSION if has_few_rows else 1):
         return encoding
     sizes = [min(registers, extent) if at == axis else 1 for at, extent in enumerate(shape)]
     return blocked_for(shape, sizes, [*(at for at in range(len(shape))[::-1] if at != axis), axis], warps, warp_size)

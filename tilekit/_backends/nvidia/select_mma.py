@@ -272,9 +272,11 @@ def _untransposed(tile: Value) -> Value:
 
 
 def _fast_axis(tile: Value) -> int:
-    """The one that was contiguous in memory, before any casts and transposes."""
+    """The one that was contiguous in memory, before any casts, transposes and branches."""
     if (source := _untransposed(tile)) is not tile:
         return 1 - _fast_axis(source)
     if (op := tile.op) and op.name == "tt.load":
         return op.attrs["layout"].order[0] if "layout" in op.attrs else 1
+    if op and op.name == "scf.if":  # the other branch mostly gives zeros
+        return min(map(_fast_axis, passed_to(tile)))
     return _fast_axis(op.operands[0]) if op and op.definition.elementwise and len(op.operands) == 1 else 1

@@ -84,6 +84,7 @@ class _Plan:
         self.fixed: dict[Value, Encoding] = {}
         self.preferred: dict[Value, Encoding] = {}  # of free values, should nothing ask for another
         self.operands: dict[Op, list[Encoding | None]] = {}  # of the ops that are not free
+        self.last_reduced: dict[tuple[tuple[int, ...], int], Encoding] = {}  # by shape and number of warps
         self.follow(function.body)
 
     def warps(self, op: Op) -> int:
@@ -91,7 +92,9 @@ class _Plan:
 
     def natural(self, op: Op, values: list[Value]) -> Encoding:
         """The layout that these operands best meet in."""
-        default = default_layout(values[0].shape, self.warps(op), self.context.target.warp_size)
+        default: Encoding = default_layout(values[0].shape, self.warps(op), self.context.target.warp_size)
+        if op.name == "tt.reduce":  # indices that are reduced beside their values, as in a sort, soon meet them again
+            default = self.last_reduced.get((values[0].shape, self.warps(op)), default)
         return self.best(self.fixed, values) or self.best(self.preferred, values) or default
 
     @staticmethod
@@ -194,6 +197,8 @@ class _Plan:
             layout = default_layout(tiles[0].shape, warps, warp_size)
         if op.name == "tt.scan" and not chosen:
             layout = for_scan(layout, tiles[0].shape, op.attrs["axis"], warps, warp_size)
+        if op.name == "tt.reduce":
+            self.last_reduced[tiles[0].shape, warps] = layout
         if op.name == "tt.split":
             layout = with_pairs_in_threads(layout, tiles[0].shape)
         if op.name == "tt.histogram":
