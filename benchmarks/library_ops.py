@@ -252,3 +252,23 @@ def compile_embedding(s: Setting) -> Operation:
 @operation
 def compile_cumsum(s: Setting) -> Operation:
     return compiled(lambda x: x.sin().cumsum(-1), s.matrix())
+
+
+@operation
+def compile_flex_attention(s: Setting) -> Operation:
+    """Causal, with a bias that falls with the distance."""
+    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+    batch, time, heads, size = s.sequence
+    blocks = create_block_mask(lambda _, head, query, key: query >= key, None, None, time, time, s.device)
+
+    def biased(score: torch.Tensor, _: torch.Tensor, head: torch.Tensor, query: torch.Tensor, key: torch.Tensor) -> Any:
+        return score - 0.01 * (query - key)
+
+    def reference(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        places = torch.arange(time, device=s.device)
+        distance = places[:, None] - places
+        return F.scaled_dot_product_attention(q, k, v, torch.where(distance >= 0, -0.01 * distance, -torch.inf))
+
+    attend = torch.compile(lambda q, k, v: flex_attention(q, k, v, biased, blocks), fullgraph=True)
+    return Operation(attend, reference, [s.random(batch, heads, time, size) for _ in "qkv"])

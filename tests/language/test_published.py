@@ -34,8 +34,8 @@ def process(tmp_path_factory):
 def test_no_operation_is_left_out():
     from library_ops import OPERATIONS
 
-    # DyT's backward pass has no path for tensors on the host.
-    assert set(OPERATIONS) == {*NAMES, "liger_dyt"}
+    # The backward passes of these two have no path for tensors on the host.
+    assert set(OPERATIONS) == {*NAMES, "liger_dyt", "compile_flex_attention"}
 
 
 @pytest.mark.parametrize("where", ["cpu", "sim:sm_90"])  # on `cpu`, no kernel is scheduled or lowered

@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from tilekit._analysis.occupancy import blocks_by_shared_memory, registers_each
-from tilekit._analysis.registers import bytes_each, live_registers
+from tilekit._analysis.registers import bytes_each, held_registers, live_registers
 from tilekit._context import Context
 from tilekit._errors import OutOfResources
 from tilekit._ir import Block, Function, Op
@@ -86,7 +86,13 @@ def _resident_blocks(function: Function, roles: Op, warps: int, others: int, con
         most = min(most, context.target.tensor_memory_columns // columns)
     for_dots = _held_by_dots(function, context) + _REGISTERS_BESIDE_DOTS
     needed = max(for_dots, min(live_registers(roles.regions[0]), _MOST_GUESSED))
+    if _is_planned_for_two_lone_groups(function, context):  # the plan knew which of the dots' tiles are alive together
+        needed = min(needed, _MOST_GUESSED)
     return max(min(most, _blocks_by_registers(function, warps, others, needed, context)), 1)
+
+
+def _is_planned_for_two_lone_groups(function: Function, context: Context) -> bool:
+    return context.options.num_warps == GROUP and "tk.shared_budget" in function.attrs
 
 
 def blocks_with_producer(function: Function, producer_registers: int, needed: int, context: Context) -> int:
@@ -137,9 +143,11 @@ def spare_registers(function: Function, context: Context) -> int:
         return 0
     for_producer, for_dots = max(roles.attrs["requestedRegisters"]), _held_by_dots(function, context)
     spare = own_registers(context, for_producer) - for_dots - _REGISTERS_BESIDE_DOTS - _for_conversions(function)
-    if context.options.num_warps == GROUP and "tk.shared_budget" in function.attrs:
+    if _is_planned_for_two_lone_groups(function, context):
         # A lone group keeps the second block that it was planned with, whatever else it comes to hold.
-        return min(spare, own_registers(context, for_producer, blocks=2) - for_dots - _FEWEST_BESIDE_DOTS)
+        # That margin is too narrow for the epilogue's loads as well, such as a bias for each column.
+        loaded = sum(held_registers(op.result) for op in roles.regions[0].walk() if op.name == "tt.load")
+        return min(spare, own_registers(context, for_producer, blocks=2) - for_dots - _FEWEST_BESIDE_DOTS - loaded)
     return spare
 
 

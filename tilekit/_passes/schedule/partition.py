@@ -88,7 +88,12 @@ class Partition:
 
 
 def size_producer(
-    loads: Sequence[Load], needed: int, shared_bytes: int, for_two_blocks: Declined | None, context: Context
+    loads: Sequence[Load],
+    needed: int,
+    shared_bytes: int,
+    for_two_blocks: Declined | None,
+    has_several_dots: bool,
+    context: Context,
 ) -> Producer | Declined:
     """Its warps and registers, if the consumers are left with the `needed` ones."""
     target, own_warps, backend = context.target, context.options.num_warps, backend_of(context.target)
@@ -110,6 +115,7 @@ def size_producer(
         more = registers + _REGISTER_STEP
         are_spare = not target.tensor_memory_columns and backend.consumer_registers(context, more) == available
         return Producer(warps, more if warps == group and are_spare else registers)
-    if with_slack > backend.consumer_registers(context, registers, blocks=2):
+    # The estimate leaves out that one dot's result and the next one's operand are alive together.
+    if (needed + _SLACK if has_several_dots else with_slack) > backend.consumer_registers(context, registers, blocks=2):
         return for_two_blocks or Declined(Unscheduled.FEWER_BLOCKS)
     return Producer(warps, registers, blocks=2)

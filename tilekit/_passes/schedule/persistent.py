@@ -26,9 +26,11 @@ def plan_persistence(dot_loops: Sequence[Op]) -> Persistence | Declined | None:
         return None
     # A number that all programs load from one place is as good as an argument.
     has_own_number = any(op.name == "tt.load" and _grid_axes(_sources(op.operands)) for op in deciding)
-    if has_own_number or len(_grid_axes(deciding)) > 1:
-        return _sorted_by_length(dot_loops, controls)
     uneven = _grid_axes(_sources(value for op in controls if op.name == "scf.for" for value in controls_of(op)))
+    # A test of each axis alone only leaves out the grid's edges. One of two axes, as for a triangle, may skip half.
+    compares_axes = any(op.name == "arith.cmpi" and len(_grid_axes(_sources(op.operands))) > 1 for op in deciding)
+    if has_own_number or compares_axes or (uneven and len(_grid_axes(deciding)) > 1):
+        return _sorted_by_length(dot_loops, controls)
     return Persistence(uneven.pop() if uneven else None)
 
 

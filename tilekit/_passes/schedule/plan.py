@@ -6,7 +6,7 @@ the stage and order of its ops. Last, the channels and their depths.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tilekit._analysis import axis_info
@@ -232,22 +232,45 @@ class _Planner:
         return Declined(Unscheduled.NO_TMA_TO_PRODUCE if has_only_blocking else Unscheduled.NO_ASYNC_DOT)
 
     def size_producer(self, produced: Sequence[Load], with_dots: Sequence[LoopSchedule]) -> Producer | Declined:
-        shared_bytes = max(
-            loop.stages * sizing.stage_bytes(loop.loads) + sizing.resident_bytes(graph, loop.loads)
-            for loop, graph in self.graphs.items()
-        )
         if not any(self.graphs[loop].async_dots for loop in with_dots) and (declined := self.lacks_room(with_dots)):
             return declined
+        producer = self.producer_for(produced, with_dots, lambda loop: loop.stages)
+        if isinstance(producer, Producer) and producer.blocks == 1:
+            lean = self.producer_for(produced, with_dots, self.needed_stages)
+            return lean if isinstance(lean, Producer) else producer
+        return producer
+
+    def producer_for(
+        self, produced: Sequence[Load], with_dots: Sequence[LoopSchedule], stages_of: Callable[[LoopSchedule], int]
+    ) -> Producer | Declined:
+        shared_bytes = max(
+            stages_of(loop) * sizing.stage_bytes(loop.loads) + sizing.resident_bytes(graph, loop.loads)
+            for loop, graph in self.graphs.items()
+        )
         if any(graph.uses_tensor_memory for graph in self.graphs.values()):
             shared_bytes = self.context.target.shared_bytes  # double buffers there do a second block's job
         for_two_blocks = next(filter(None, map(self.reason_for_two_blocks, with_dots)), None)
-        producer = size_producer(produced, max(self.registers.values()), shared_bytes, for_two_blocks, self.context)
+        has_several_dots = any(len(graph.async_dots) > 1 for graph in self.graphs.values())
+        registers = max(self.registers.values())
+        producer = size_producer(produced, registers, shared_bytes, for_two_blocks, has_several_dots, self.context)
         if isinstance(producer, Declined):
             return producer
         loops, last = self.schedule.loops, with_dots[-1]
         if producer.blocks > 1 and epilogue_takes_a_block(self.function, loops, last, self.graphs[last], self.context):
             return Declined(Unscheduled.FEWER_BLOCKS)
         return self.backend.obstacle_to_producer(self.function, self.context) or producer
+
+    def needed_stages(self, loop: LoopSchedule) -> int:
+        """A lone warp group leaves the tensor cores idle between its dots, so it gains more from a second block than
+        from buffers that hide no further latency.
+        """
+        graph, is_lone = self.graphs[loop], self.context.options.num_warps == self.group
+        if not is_lone or len(graph.async_dots) < 2 or "tt.num_stages" in loop.loop.op.attrs:
+            return loop.stages
+        iteration = Iteration(loop.loop, self.context)
+        enough = iteration.cycles(loop.stages, dots_stay_in_flight=False) * (1 + _PRODUCER_GAIN)
+        fewer = (stages for stages in range(2, loop.stages) if iteration.cycles(stages, False) <= enough)
+        return next(fewer, loop.stages)
 
     def lacks_room(self, with_dots: Sequence[LoopSchedule]) -> Declined | None:
         """A producer's buffers stay in use during the epilogue, so its stores cannot borrow them."""

@@ -124,7 +124,31 @@ def _times_of(loop: LoopSchedule, may_join: bool) -> dict[Op, tuple[int, int]]:
 def connect_producer(
     schedule: KernelSchedule, producer: Producer, loads: Sequence[Load], function: Function, context: Context
 ) -> None:
-    """Gives the producer its transfers. Those of one kind take turns in a channel, if one ends before the next."""
+    """Gives the producer its transfers.
+
+    Small loads go with large ones, which saves barriers. But loops whose small loads differ then share no channel.
+    """
+
+    def channel_bytes(transfers: Sequence[Transfer]) -> int:
+        return sum(channel.depth * channel.slot_bytes for channel in {each.channel for each in transfers})
+
+    joined = _transfers(schedule, producer, loads, function, context, joins_small=True)
+    producer.transfers = joined
+    if channel_bytes(joined) > context.target.shared_bytes // 2:
+        apart = _transfers(schedule, producer, loads, function, context, joins_small=False)
+        producer.transfers = min(joined, apart, key=channel_bytes)
+
+
+def _transfers(
+    schedule: KernelSchedule,
+    producer: Producer,
+    loads: Sequence[Load],
+    function: Function,
+    context: Context,
+    joins_small: bool,
+) -> list[Transfer]:
+    """Those of one kind take turns in a channel, if one ends before the next."""
+    transfers = []
     position = {op: number for number, op in enumerate(function.body.walk())}
     by_block: defaultdict[Block, list[Load]] = defaultdict(list)
     for load in sorted(loads, key=lambda load: position[load.op]):
@@ -138,7 +162,7 @@ def connect_producer(
             loop.loop.op in load.op.ancestors() for load in loads if load not in in_block
         )
         times = _times_of(loop, may_join) if loop else {}
-        for group in _grouped(in_block, lambda op: times.get(op) or (0, position[op]), may_join):  # noqa: B023
+        for group in _grouped(in_block, lambda op: times.get(op) or (0, position[op]), may_join and joins_small):  # noqa: B023
             # In a scheduled loop a slot may be held into the next iteration, so the channel is busy throughout.
             readers = [enclosing(block, reader) for load in group for reader in readers_of(load)]
             span = [loop.loop.op] if loop else [group[0].op, *readers]
@@ -152,7 +176,8 @@ def connect_producer(
             channel = next((each for each in free if _kind(each) == _kind(wanted)), wanted)
             channel.depth = max(channel.depth, loop.stages if loop else 1)
             last_use[channel] = block, ends
-            producer.transfers.append(Transfer(group, channel))
+            transfers.append(Transfer(group, channel))
+    return transfers
 
 
 def _kind(channel: Channel) -> object:

@@ -54,7 +54,8 @@ def skip_masks(function: Function, context: Context) -> None:
         _put_in_branch(select, keeps_all, select["true" if keeps_when else "false"])
         context.applied.add("masks")
         context.remark("applied", select.location, "This mask is skipped in the iterations in which it hides nothing.")
-    for clean_up in fold, licm, cse, dce:
+    # The masks outside the branches go first. Otherwise cse would put them in the place of those inside.
+    for clean_up in dce, fold, licm, cse, dce:
         clean_up(function)
 
 
