@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from devices import test_uneven_programs as uneven
+from devices.test_library_idioms import strided_copy
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from runtime import mock_driver as mock
@@ -155,6 +156,15 @@ def test_types_get_functions_and_integer_constants_get_arguments(tmp_path):
         program.launch(program.variants[variant], (1, 1, 1), [at_x, at_out, *values], arguments, "k_fp32_launch")
     assert out.tolist() == [3] * 50 + [1] * 14
     assert "not exported" in program.refusal((1, 1, 1), [*arguments[:-1], c_int64(32)], "k_fp32_launch")
+
+
+def test_an_annotated_integer_of_one_is_tested_and_passed(tmp_path):
+    (_, at_x), (_, at_out) = map(on_gpu, np.zeros((2, 1024), np.int64))
+    wide = tk.MockTensor(np.int64)
+    program = Program(strided_copy.compile(wide, wide, 1, target="sm_90").export(tmp_path / "copy.tilekit"), tmp_path)
+    pointers = [c_uint64(at_x), c_uint64(at_out)]
+    program.launch(program.variants[0], (1, 1, 1), [at_x, at_out, 1], [*pointers, c_int64(1)])
+    assert "stride is 1 (int64)" in program.refusal((1, 1, 1), [*pointers, c_int64(3)])
 
 
 @tk.jit

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from devices.test_library_idioms import strided_copy
 from loading import load_kernels
 from runtime.kernels import blocks, copy_block, put, scale
 
@@ -51,6 +52,16 @@ def scale_file(tmp_path_factory):
         for n, target, constants in [(17, "sm_90", {}), (128, "sm_90", {}), (17, "sm_80", {"BLOCK": 32})]
     )
     return first.export(tmp_path_factory.mktemp("exported") / "scale.tilekit", *others)
+
+
+def test_an_annotated_integer_of_one_serves_only_one(hopper, shipped):
+    x, out = aligned(np.arange(3072), np.int64), aligned(np.zeros(1024), np.int64)
+    for_one, for_any = (strided_copy.compile(x, out, stride, target="sm_90") for stride in (1, 17))
+    with pytest.raises(tk.CompilationError, match=r"stride is an integer \(int64\) .* exported as 1 \(int64\)"):
+        shipped(for_one)[(1,)](x, out, 3)
+    both = shipped(for_any, for_one)
+    for stride, expected in zip((3, 1), both.specializations):
+        assert both[(1,)](x, out, stride) is expected and out[5] == 5 * stride + (stride << 40)
 
 
 def test_a_launch_takes_the_best_specialization_that_is_true(hopper, scale_file):

@@ -1,0 +1,165 @@
+"""Ways of writing that are common in libraries, and that the compiler treats specially."""
+
+import numpy as np
+import pytest
+from devices.support import blank, same, small_ints
+from devices.test_scheduled_loops import A, B, exact, tile
+
+import tilekit as tk
+import tilekit.language as tl
+
+pytestmark = pytest.mark.usefixtures("device")
+
+
+@tk.jit
+def convolution(x, weights, out, height, width, channel_stride, image_stride):
+    """Channels first, 32 in and 16 out, with a 1×3 filter."""
+    pixels, o = tl.program_id(0) * 64 + tl.arange(0, 64), tl.arange(0, 16)
+    image, row, column = pixels // width // height, pixels // width % height, pixels % width
+    x += (image * image_stride)[:, None]
+    acc = tl.zeros((64, 16), tl.float32)
+    for step in range(6):
+        tap, c = step // 2, step % 2 * 16 + tl.arange(0, 16)
+        shifted = column + tap - 1
+        pointers = x + (c * channel_stride)[None, :] + (row * width)[:, None] + shifted[:, None]
+        left = tl.load(pointers, ((shifted >= 0) & (shifted < width))[:, None], 0)
+        acc = tl.dot(left, tl.load(tile(weights + tap * 512, 16, c, o)), acc)
+    tl.store(out + (image * 16 * channel_stride + row * width + column)[:, None] + o[None, :] * channel_stride, acc)
+
+
+def test_a_convolution_with_channels_first():
+    x, weights = small_ints(0, (2, 32, 16, 6), np.float16), small_ints(1, (3, 32, 16), np.float16)
+    out, padded = blank((2, 16, 16, 6), np.float32), np.pad(x.astype(np.float32), [(0, 0)] * 3 + [(1, 1)])
+    convolution[(3,)](x, weights, out, 16, 6, 96, 32 * 96)
+    same(out, sum(np.einsum("nchw,co->nohw", padded[..., tap : tap + 6], weights[tap]) for tap in range(3)))
+
+
+@tk.jit
+def clamped_rows(a, b, out, M, K, CLAMP: tl.constexpr, USE: tl.constexpr):
+    i = tl.arange(0, 64)
+    rows = tl.program_id(0) * 64 + i
+    inside = tl.where(rows < M, rows, 0) if CLAMP == "where" else tl.minimum(rows, M - 1)
+    acc = tl.zeros((64, 64), tl.float32)
+    for start in range(0, K, 64):
+        if USE == "masked load":
+            left = tl.load(tile(a, K, inside, start + i), rows[:, None] < M, 0)
+        else:
+            left = tl.load(tile(a, K, inside, start + i))
+        acc = tl.dot(left, tl.load(tile(b, 64, start + i, i)), acc)
+    tl.store(tile(out, 64, rows, i), acc, rows[:, None] < M + (USE != "masked store"))
+
+
+@pytest.mark.parametrize("use", ["masked store", "masked load", "stored"])
+@pytest.mark.parametrize("clamp, stand_in", [("where", 0), ("minimum", 79)])
+def test_rows_that_are_clamped(clamp, stand_in, use):
+    a, out = A.reshape(-1, 256)[:80], blank((128, 64), np.float32)
+    clamped_rows[(2,)](a, B, out, 80, 256, clamp, use)
+    product = exact(a, B[:256])
+    same(out[:80], product)
+    same(out[80], {"masked store": -777, "masked load": 0, "stored": product[stand_in]}[use])
+    same(out[81:], -777)
+
+
+@tk.jit
+def tiles_counted_twice(a, b, out, M, K, LAG: tl.constexpr):
+    i, stored = tl.arange(0, 64), tl.program_id(0) - 2 - LAG
+    for loaded in tl.range(tl.program_id(0), tl.cdiv(M, 64), 2, flatten=True):
+        rows = loaded % 3 * 64 + i
+        rows = tl.where(rows < M, rows, 0)
+        acc = tl.zeros((64, 64), tl.float32)
+        for start in range(0, K, 64):
+            left = tl.load(tile(a, K, rows, start + i))
+            acc = tl.dot(left, tl.load(tile(b, 64, start + i, i)), acc)
+        stored += 2
+        own_rows = stored % 3 * 64 + i
+        tl.store(tile(out, 64, own_rows, i), acc, own_rows[:, None] < M)
+
+
+@pytest.mark.parametrize("lag, order", [(0, [0, 1, 2]), (-1, [2, 0, 1])])
+def test_a_second_counter_of_tiles(lag, order):
+    a, out = A.reshape(-1, 128)[:192], blank((3, 64, 64), np.float32)
+    tiles_counted_twice[(2,)](a, B, out, 192, 128, lag)
+    same(out, exact(a, B[:128]).reshape(3, 64, 64)[order])
+
+
+@tk.jit
+def along_a_row(x, out, n, BLOCK: tl.constexpr):
+    largest = -float("inf")
+    for start in range(0, n, BLOCK):
+        i = start + tl.arange(0, BLOCK)
+        largest = tl.maximum(largest, tl.max(tl.load(x + i, i < n, -float("inf"))))
+    for start in range(0, n, BLOCK):
+        i = start + tl.arange(0, BLOCK)
+        tl.store(out + i, tl.load(x + i, i < n) - largest, i < n)
+
+
+@pytest.mark.parametrize("n, in_place", [(0, False), (300, False), (1024, False), (1700, True), (2304, False)])
+def test_loops_along_a_row(n, in_place):
+    x = np.random.default_rng(0).permutation(2400).astype(np.float32)
+    out = x if in_place else blank(2400, np.float32)
+    want = np.concatenate([x[:n] - x[:n].max(initial=0), out[n:]])
+    along_a_row[(1,)](x, out, n, 256)
+    same(out, want)
+
+
+@tk.jit
+def partner_of(pairs):
+    """Each element's neighbour along the middle axis, as Inductor's sort finds it."""
+    return tl.sum(pairs, 1)[:, None, :] - pairs
+
+
+@tk.jit
+def pairs_sorted(x, places):
+    at = tl.arange(0, 32)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    values, indices = tl.load(x + at), tl.broadcast_to(tl.arange(0, 64)[None, :], (32, 64))
+    values, indices = tl.reshape(values, (256, 2, 4)), tl.reshape(indices, (256, 2, 4))
+    other_values = partner_of(values)
+    other_indices = partner_of(indices)
+    swaps = (values > other_values) == (tl.arange(0, 2) == 0)[None, :, None]
+    tl.store(places + at, tl.reshape(tl.where(swaps, other_indices, indices), (32, 64)))
+
+
+def test_indices_that_move_with_their_values():
+    x, places = np.random.default_rng(0).permutation(2048).astype(np.int32), blank((256, 2, 4), np.int32)
+    pairs_sorted[(1,)](x, places)
+    indices = (np.arange(2048) % 64).reshape(256, 2, 4)
+    same(places, np.take_along_axis(indices, x.reshape(256, 2, 4).argsort(1), 1))
+
+
+@tk.jit
+def operand_from_a_branch(a, b, out, is_first):
+    i = tl.arange(0, 64)
+    right = tl.zeros((64, 64), tl.float16) if is_first else tl.load(b + i[:, None] + i[None, :] * 64)
+    tl.store(tile(out, 64, i, i), tl.dot(tl.load(tile(a, 512, i, i)), right))
+
+
+@pytest.mark.parametrize("is_first", [False, True])
+def test_a_column_major_operand_from_a_branch(is_first):
+    out = blank((64, 64), np.float32)
+    operand_from_a_branch[(1,)](A, B, out, is_first)
+    same(out, exact(A[:, :64], B[:64].T) * (not is_first))
+
+
+@tk.jit
+def running_sum(x, out, start):
+    i = start + tl.arange(0, 1024)
+    tl.store(out + i, tl.cumsum(tl.load(x + i)))
+
+
+def test_a_scan_of_one_unaligned_row():
+    x, out = small_ints(0, 1027, np.int32), blank(1027, np.int32)
+    running_sum[(1,)](x, out, 3)
+    same(out[3:], x[3:].cumsum())
+
+
+@tk.jit
+def strided_copy(x, out, stride: tl.int64):
+    i = tl.arange(0, 1024)
+    tl.store(out + i, tl.load(x + i * stride) + (stride << 40))
+
+
+def test_an_annotated_integer_of_one_keeps_its_type():
+    x, out = np.arange(3072), blank(1024, np.int64)
+    for stride in 1, 3, 1:
+        strided_copy[(1,)](x, out, stride)
+        same(out, x[::stride][:1024] + (stride << 40))
