@@ -13,6 +13,7 @@ from tilekit._analysis.load_order import is_ordered_with, may_explain_faults
 from tilekit._analysis.ordering import Ordering
 from tilekit._analysis.registers import held_registers
 from tilekit._analysis.slices import backward_slice
+from tilekit._backends.registry import backend_of
 from tilekit._context import Context
 from tilekit._ir import Builder, Effect, Function, Op, Value, effects_of, substitute
 from tilekit._ir.loops import changes_in
@@ -23,6 +24,7 @@ from tilekit._passes.schedule.tile_loops import TileLoop, find_tile_loop
 from tilekit._passes.simplify.dce import dce
 
 _MOST_REGISTERS = 4  # for the loads that wait through the inner loop
+_LEAST_SPARE = 32  # registers, beside the accumulator and the epilogue's loads
 
 
 def prepare_tiles(function: Function, context: Context) -> None:
@@ -31,17 +33,19 @@ def prepare_tiles(function: Function, context: Context) -> None:
     _hoist_small_loads(nest, Aliases(function, context.options), context)
     if _locate_next_tile(nest, Ordering(function, context.options)):
         dce(function)
-    _keep_zeros_in_branch(nest)
+    _keep_zeros_in_branch(nest, backend_of(context.target).spare_registers(function, context))
     context.applied.add("overlap")
 
 
-def _keep_zeros_in_branch(nest: TileLoop) -> None:
+def _keep_zeros_in_branch(nest: TileLoop, spare_registers: int) -> None:
     """Only a loop with no iterations needs a zeroed accumulator, but ptxas would take that out of an empty branch.
 
-    With the fence it allocates registers less well, which matters in an epilogue that loads whole tiles.
+    With the fence it allocates registers less well, which matters in an epilogue that loads whole tiles, or that is
+    short of registers.
     """
     reads = [op.result for each in nest.epilogue for op in each.walk() if op.name in ("tt.load", "ttg.local_load")]
-    if not any(is_matrix(tile.type) for tile in reads):
+    is_short = bool(reads) and spare_registers < _LEAST_SPARE
+    if not is_short and not any(is_matrix(tile.type) for tile in reads):
         Builder.before(nest.guard.regions[1].terminator).op("tk.schedule_fence")
 
 
