@@ -83,6 +83,60 @@ def test_a_second_counter_of_tiles(lag, order):
 
 
 @tk.jit
+def counted_by_while(a, b, out, last, first, start, end, TEST: tl.constexpr):
+    i, at, acc = tl.arange(0, 64), first, tl.zeros((64, 64), tl.float32)
+    while at < end if TEST == "end" else (end > at and (at >= start if TEST != "at most" else at <= start)):
+        left = tl.load(tile(a, 512, i, at + i))
+        acc = tl.dot(left, tl.load(tile(b, 64, at + i, i)), acc)
+        at += 64
+        if TEST == "moving end":
+            end -= 64
+    tl.store(tile(out, 64, i, i), acc)
+    tl.store(last, at)
+
+
+@pytest.mark.parametrize(
+    "test, first, start, end, stops_at",
+    [
+        ("end", 64, 0, 400, 448),
+        ("end", 128, 0, 128, 128),
+        ("at least", 64, 64, 256, 256),
+        ("at least", 64, 80, 256, 64),
+        ("at most", 0, 128, 512, 192),
+        ("moving end", 0, 0, 512, 256),
+    ],
+)
+def test_a_while_loop_that_counts(test, first, start, end, stops_at):
+    out, last = blank((64, 64), np.float32), blank(1, np.int32)
+    counted_by_while[(1,)](A, B, out, last, first, start, end, test)
+    same(out, exact(A[:, first:stops_at], B[first:stops_at]))
+    assert last[0] == stops_at
+
+
+@tk.jit
+def grouped_matmul(a, b, out, sizes, groups):
+    """Each program takes every `num_programs`-th tile, whichever group that is in."""
+    i, number, tiles_before, rows_before = tl.arange(0, 64), tl.program_id(0), 0, 0
+    for group in range(groups):
+        size = tl.load(sizes + group)
+        while number >= tiles_before and number < tiles_before + tl.cdiv(size, 64):
+            rows, acc = (number - tiles_before) * 64 + i, tl.zeros((64, 64), tl.float32)
+            for start in range(0, 128, 64):
+                left = tl.load(tile(a, 128, rows_before + rows, start + i), rows[:, None] < size, 0)
+                acc = tl.dot(left, tl.load(tile(b, 64, group * 128 + start + i, i)), acc)
+            tl.store(tile(out, 64, rows_before + rows, i), acc, rows[:, None] < size)
+            number += tl.num_programs(0)
+        tiles_before += tl.cdiv(size, 64)
+        rows_before += size
+
+
+def test_a_grouped_matmul():
+    sizes, a, out = np.array([70, 0, 6, 180], np.int32), A.reshape(256, 128), blank((256, 64), np.float32)
+    grouped_matmul[(2,)](a, B, out, sizes, 4)
+    same(out, np.concatenate(list(map(exact, np.split(a, sizes.cumsum()[:-1]), B.reshape(4, 128, 64)))))
+
+
+@tk.jit
 def along_a_row(x, out, n, BLOCK: tl.constexpr):
     largest = -float("inf")
     for start in range(0, n, BLOCK):

@@ -45,7 +45,10 @@ def repeated(w):
     place = f"(({counter} - {start}) // {step})" if (start, step) != (0, 1) else counter, MOST_ITERATIONS
     if w.chance(0.2):
         w.line(f"{counter} = {start}")
-        with w.block(f"while {place[0]} < {iterations}:", place):
+        # The second form is one that the compiler turns into a for loop.
+        has_plain_test = step > 0 and w.chance(0.5)
+        test = f"{counter} < {start} + {iterations} * {step}" if has_plain_test else f"{place[0]} < {iterations}"
+        with w.block(f"while {test}:", place):
             yield
             w.line(f"{counter} += {step}", essential=True)
         return

@@ -248,7 +248,7 @@ def test_no_hint_is_advised_for_indices_that_repeat():
 @tk.jit
 def walked(x, indices, out, n, BLOCK: tl.constexpr, GATHERS: tl.constexpr):
     at, total = 0, tl.zeros((BLOCK,), tl.float32)
-    while at < n:
+    while at != n:  # with <, it would be compiled as a for loop
         i = tl.program_id(0) * n + at + tl.arange(0, BLOCK)
         total += tl.load(x + (tl.load(indices + i) if GATHERS else i))
         at += BLOCK
@@ -275,6 +275,20 @@ def test_a_while_loop_is_promised_what_a_for_loop_with_those_stages_gains():
     finding = slow.findings().iloc[0]
     assert "for loop over tl.range(..., num_stages=8)" in finding.remedy
     assert finding.share == pytest.approx(1 - fast.estimated_us / slow.estimated_us, abs=0.05)
+
+
+def test_a_loop_that_loads_in_batches_is_promised_no_more_than_stages_gain():
+    @tk.jit
+    def summed(x, out, n, STAGES: tl.constexpr):
+        total = tl.zeros((256,), tl.float32)
+        for at in tl.range(0, n, 256, num_stages=STAGES):
+            total += tl.load(x + tl.program_id(0) * n + at + tl.arange(0, 256))
+        tl.store(out + tl.program_id(0), tl.sum(total))
+
+    x = tk.MockTensor(np.float32)
+    batched, staged = (tk.explain(summed[(132,)], x, x, 1 << 16, stages, gpu="H100") for stages in (None, 8))
+    finding, gain = batched.findings().iloc[0], 1 - staged.estimated_us / batched.estimated_us
+    assert "num_stages=8" in finding.remedy and gain / 2 < finding.share < gain + 0.05
 
 
 def test_a_loop_that_runs_once_is_not_told_to_prefetch():

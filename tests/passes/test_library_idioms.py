@@ -69,6 +69,17 @@ def test_a_counter_that_repeats_the_induction_variable_stores_the_rows_that_were
     assert loads_of(compiled)["left"][2] == unit
 
 
+@pytest.mark.parametrize("test", ["end", "at least", "at most", "moving end"])
+def test_a_while_loop_is_scheduled_if_it_only_counts(test):
+    compiled = idioms.counted_by_while.compile(HALVES, HALVES, SINGLES, INDICES, 0, 0, 512, test, target="sm_90")
+    assert ("left" in loads_of(compiled)) == (test in ("end", "at least"))
+
+
+def test_a_grouped_matmul_gets_a_producer():
+    compiled = idioms.grouped_matmul.compile(HALVES, HALVES, SINGLES, INDICES, 4, target="sm_90")
+    assert loads_of(compiled)["left"][1:] == ("producer", "tma")
+
+
 @pytest.mark.parametrize(
     "target, block, warps, iterations",
     [("sm_90", 256, 4, 4), ("sm_90", 1024, 4, 2), ("sm_90", 2048, 4, 0), ("sm_90", 512, 8, 0), ("gfx942", 512, 4, 0)],

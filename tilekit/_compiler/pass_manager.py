@@ -45,6 +45,7 @@ from tilekit._passes.simplify.licm import licm
 from tilekit._passes.simplify.scalarize_steps import scalarize_steps
 from tilekit._passes.simplify.skip_masks import skip_masks
 from tilekit._passes.simplify.unroll import unroll
+from tilekit._passes.simplify.while_to_for import while_to_for
 
 Pass = Callable[[Function, Context], None]
 
@@ -56,6 +57,7 @@ PASSES: dict[str, Pass] = {
     "cse": cse,
     "dce": dce,
     "drop-signs": drop_signs,
+    "while-to-for": while_to_for,
     "use-block-scales": use_block_scales,
     "bound-accumulation": bound_accumulation,
     "scalarize-steps": scalarize_steps,
@@ -92,6 +94,7 @@ PASS_NAMES = (*MODULE_PASSES, *PASSES, *SCHEDULE_PASSES)
 TILE_PASSES: tuple[str, ...] = ("fold", "unroll", "licm", "cse", "dce", "drop-signs")
 # Their result is the "ttgir", which is lowered.
 GPU_PASSES: tuple[str, ...] = (
+    "while-to-for",
     "use-block-scales",
     "bound-accumulation",
     "scalarize-steps",

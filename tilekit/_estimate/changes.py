@@ -33,7 +33,7 @@ def with_less_traffic(work: Work, ops: Iterable[Op], l1: float = 1, l2: float = 
     return replace(work, transfers=work.transfers | scaled)
 
 
-def with_prefetching(work: Work, ops: Iterable[Op], stages: int = 3) -> Work:
+def with_prefetching(work: Work, ops: Iterable[Op], stages: float = 3) -> Work:
     """The loads run `stages - 1` iterations ahead. Where the GPU can, their tiles bypass the registers."""
     target = work.build.context.target
     late = [op for op in ops if op in work.transfers and not (is_async_load(op) and slots_of(op) > 1)]

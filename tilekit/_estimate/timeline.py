@@ -188,7 +188,7 @@ class Timeline:
                 period = self._times[op].delay / (slots - self._share_in_use(op))
                 self._spend(op, Cause.MEMORY_LATENCY, began + period - self._now, weight)
 
-    def _added_stages(self, op: Op) -> int:
+    def _added_stages(self, op: Op) -> float:
         transfer = self._work.transfers.get(op)
         return transfer.added_stages if transfer else 0
 

@@ -42,15 +42,15 @@ def _why_exposed(search: Search, loop: Op, loads: Sequence[Op], worst: Op) -> tu
     work, context, as_written = search.work, search.build.context, search.as_written(worst)
     has_dots, has_own_stages = any(map(is_dot, as_written.walk())), "tt.num_stages" in as_written.attrs
     stages = context.stages_of(as_written)
-    is_while = loop.name == "scf.while"
+    is_while = loop.name == "scf.while"  # one that only counts has become a for loop
     is_scheduled = (has_dots or has_own_stages) and stages > 1 and not is_while
 
     def with_stages(count: int) -> str:
         """The launch's num_stages reaches only loops of dots that do not set their own."""
-        if is_while:
-            return f"Write it as a for loop over tl.range(..., num_stages={count})."
-        if has_dots and not has_own_stages:
+        if has_dots and not has_own_stages and not is_while:
             return f"Use num_stages={count}."
+        if as_written.name == "scf.while":
+            return f"Write it as a for loop over tl.range(..., num_stages={count})."
         return f"Loop over tl.range(..., num_stages={count})."
 
     if is_scheduled and work.transfers[worst].access.op.block is not as_written.regions[0]:
@@ -73,7 +73,9 @@ def _why_exposed(search: Search, loop: Op, loads: Sequence[Op], worst: Op) -> tu
     if (is_prefetched and not is_async_load(worst)) or is_scheduled:
         changed = changes.with_longer_steps(work, [loop], 2)
         return ("it is loaded at most one iteration ahead", "Take a step twice as large.", changed) if changed else None
-    accesses = [work.transfers[op].access for op in loads]
+    # A loop that loads for several iterations at once has a copy of each load for each. With stages, it would not.
+    accesses = {work.transfers[op].access.op: work.transfers[op].access for op in loads}.values()
+    batch = len(loads) // len(accesses)
     step_bytes = sum(access.elements * access.element_bytes for access in accesses)
     if has_dots:
         count = min(context.target.shared_bytes // step_bytes, 3 if context.target.async_copy else 2)
@@ -82,7 +84,8 @@ def _why_exposed(search: Search, loop: Op, loads: Sequence[Op], worst: Op) -> tu
     # The assembler overlaps a few iterations' loads by itself, so only many stages gain on that.
     count = min(max(_RING_BYTES // step_bytes, 3), _MOST_STAGES) if context.target.async_copy else 2
     remedy = f"{with_stages(count)} If the loop allows it, a larger step may gain more."
-    prefetched, longer = changes.with_prefetching(work, loads, count), changes.with_longer_steps(work, [loop], 2)
+    prefetched = changes.with_prefetching(work, loads, 1 + max((count - 1) / batch, 1))
+    longer = changes.with_longer_steps(work, [loop], 2)
     if longer and search.saving(longer) > 4 * search.saving(prefetched):
         return "it loads little at a time", "Take a step twice as large.", longer
     return f"{'a while' if is_while else 'this'} loop does not prefetch", remedy, prefetched

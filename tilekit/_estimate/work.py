@@ -118,7 +118,7 @@ class Transfer:
     l1_cycles: float  # a warp's access takes one for each cache line
     in_l1: bool
     collisions: float  # of an atomic: the sectors that are updated in each cache line in the whole launch
-    added_stages: int = 0  # asks what the kernel would take if the op ran this many more iterations ahead
+    added_stages: float = 0  # asks what the kernel would take if the op ran this many more iterations ahead
 
     def port_cost(self, constants: Constants) -> float:
         """In bytes. A request for a part of a cache line costs more than its sectors do."""
