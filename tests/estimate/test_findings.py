@@ -248,7 +248,7 @@ def test_no_hint_is_advised_for_indices_that_repeat():
 @tk.jit
 def walked(x, indices, out, n, BLOCK: tl.constexpr, GATHERS: tl.constexpr):
     at, total = 0, tl.zeros((BLOCK,), tl.float32)
-    while at != n:  # with <, it would be compiled as a for loop
+    while at <= n - 1:  # with <, it would be compiled as a for loop
         i = tl.program_id(0) * n + at + tl.arange(0, BLOCK)
         total += tl.load(x + (tl.load(indices + i) if GATHERS else i))
         at += BLOCK

@@ -14,7 +14,7 @@ from tilekit._analysis.alias import Aliases
 from tilekit._analysis.occupancy import blocks_by_shared_memory
 from tilekit._backends.registry import backend_of
 from tilekit._context import Context, Prefetch, fewer_stages, is_paired
-from tilekit._ir import Function, Op
+from tilekit._ir import Effect, Function, Op
 from tilekit._ir.loops import ForOp, loops_in
 from tilekit._ir.tensor_memory_ops import TMEM_DOT
 from tilekit._ir.types import size_in_bytes
@@ -262,10 +262,12 @@ class _Planner:
 
     def needed_stages(self, loop: LoopSchedule) -> int:
         """A lone warp group leaves the tensor cores idle between its dots, so it gains more from a second block than
-        from buffers that hide no further latency.
+        from buffers that hide no further latency. Not so a recurrence, which stores each step and is bound by memory.
         """
         graph, is_lone = self.graphs[loop], self.context.options.num_warps == self.group
         if not is_lone or len(graph.async_dots) < 2 or "tt.num_stages" in loop.loop.op.attrs:
+            return loop.stages
+        if any(Effect.WRITE in op.definition.effects for op in loop.loop.body.walk()):
             return loop.stages
         iteration = Iteration(loop.loop, self.context)
         enough = iteration.cycles(loop.stages, dots_stay_in_flight=False) * (1 + _PRODUCER_GAIN)
