@@ -157,6 +157,21 @@ def test_loops_along_a_row(n, in_place):
 
 
 @tk.jit
+def column_sums(x, out, rows):
+    """As Inductor writes the gradient of a normalization's weights."""
+    i, total = tl.arange(0, 2048)[None, :], tl.zeros((1, 2048), tl.float32)
+    for row in range(rows):
+        total += tl.sum(tl.load(x + row * 2048 + i).to(tl.float32), 0)
+    tl.store(out + i, total)
+
+
+def test_rows_that_are_added_to_a_tile_with_one_more_axis():
+    x, out = small_ints(0, (5, 2048), np.float16), blank(2048, np.float32)
+    column_sums[(1,)](x, out, 5)
+    same(out, x.sum(0))
+
+
+@tk.jit
 def partner_of(pairs):
     """Each element's neighbour along the middle axis, as Inductor's sort finds it."""
     return tl.sum(pairs, 1)[:, None, :] - pairs

@@ -110,6 +110,12 @@ def test_indices_are_reduced_in_the_layout_of_their_values():
     assert "ttg.convert_layout" not in ttgir(idioms.pairs_sorted, INDICES, INDICES)
 
 
+def test_a_sum_of_rows_is_converted_only_after_its_loop():
+    compiled = idioms.column_sums.compile(HALVES, SINGLES, 5, target="sm_90")
+    conversions = said(compiled, "assign-layouts")
+    assert conversions.count("changes layout") == 1 and "on every iteration" not in conversions
+
+
 def test_an_operand_from_a_branch_keeps_the_order_that_it_was_loaded_in():
     assert "transposed = true" in ttgir(idioms.operand_from_a_branch, HALVES, HALVES, SINGLES, True)
 

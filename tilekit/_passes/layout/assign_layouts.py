@@ -246,6 +246,9 @@ class _Rewrite:
         for value in self.carried:
             if value in plan.fixed:
                 self.settle(value, plan.fixed[value])
+        for value in self.carried:
+            if value in plan.preferred and self.adds_up_whole_tiles(value):
+                self.settle(value, plan.preferred[value])
         # The deepest ops ask first, and so choose the layouts of the carried values that are still open.
         for op in sorted(plan.operands, key=lambda op: -len(list(op.ancestors()))):
             self.requests += [(op.operands, n, layout) for n, layout in enumerate(plan.operands[op]) if layout]
@@ -256,6 +259,21 @@ class _Rewrite:
         for value, layout in plan.fixed.items():
             value.type = with_encoding(value.type, layout)
         self.rebuild(function.body)
+
+    def adds_up_whole_tiles(self, carried: Value) -> bool:
+        """Whether a free variable is computed from as large a tile of data, as in `total += row[None, :]`.
+
+        In any other layout than that tile's, each iteration would convert it.
+        """
+        size, pending = math.prod(carried.shape), [values[at] for values, at in self.carried[carried].sources]
+        if size <= _LONGEST_CARRIED_TWICE:
+            return False
+        for value in pending:
+            if value in self.plan.fixed:
+                return True
+            sources = value.op.operands if value.op and not value.op.regions else []
+            pending += [source for source in sources if math.prod(source.shape) == size and source not in pending]
+        return False
 
     def settle(self, value: Value, layout: Encoding) -> None:
         if value not in self.settled:
