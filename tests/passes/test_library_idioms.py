@@ -141,11 +141,10 @@ def small_matmul(a, b, out, K, BK: tl.constexpr):
     tl.store(tile(out, 32, i, i), acc)
 
 
-@pytest.mark.parametrize("depth, prefetched", [(32, "128"), (64, "256"), (128, None)])
-def test_l2_fetches_what_the_next_iteration_reads_of_short_rows(depth, prefetched):
+@pytest.mark.parametrize("depth, share", [(32, 0.5), (64, 0)])
+def test_l2_fetches_a_whole_line_only_if_the_next_iteration_reads_the_rest(depth, share):
     ptx = small_matmul.compile(HALVES, HALVES, SINGLES, 512, depth, target="sm_90").asm["ptx"]
-    of_first_operand = [prefetched] * (ptx.count("cp.async.cg") // 2) if prefetched else []
-    assert re.findall(r"global.L2::(\d+)B", ptx) == of_first_operand
+    assert ptx.count("global.L2::128B") == share * ptx.count("cp.async.cg")
 
 
 @tk.jit

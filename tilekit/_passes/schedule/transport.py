@@ -142,7 +142,7 @@ def _transport(op: Op, graph: LoopGraph, info: InfoMap, spare_registers: int, co
             tile, is_transposed = op.result, axis != len(layout.order) - 1
             slot = buffer_for(tile, swizzled_for(tile.true_shape, tile.element.bits, is_transposed))
             load = Load(op, copy, _as_dots_read_it(slot, op), layout=copying, vector=needed)
-            return load._replace(l2_prefetch=_l2_prefetch(op, axis, graph))
+            return load._replace(l2_prefetch=_LINE_BYTES) if _steps_within_lines(op, axis, graph) else load
 
     load = Load(op, through_registers, buffer, layout=layout, vector=vector)
     # Where registers are the only way, an operand takes them even at the risk of spills: a stall costs more.
@@ -151,17 +151,17 @@ def _transport(op: Op, graph: LoopGraph, info: InfoMap, spare_registers: int, co
     return declined or Declined(Unscheduled.NO_REGISTERS_FOR_TILE)
 
 
-def _l2_prefetch(load: Op, axis: int, graph: LoopGraph) -> int:
-    """If the next iteration reads on along the tile's short rows, DRAM can deliver both parts at once."""
+def _steps_within_lines(load: Op, axis: int, graph: LoopGraph) -> bool:
+    """Whether each row of the tile is a part of a cache line, and the next iteration reads the next part.
+
+    Fetching two lines for rows that fill one gained up to 5% on an H200, but lost up to 6% on an H100.
+    """
     tile = load.result
-    row_bytes = tile.true_shape[axis] * tile.element.bytes
-    if len(tile.shape) != 2 or row_bytes > _LINE_BYTES:
-        return 0
+    if len(tile.shape) != 2 or tile.true_shape[axis] * tile.element.bytes >= _LINE_BYTES:
+        return False
     address = Polynomials(ignores_wraps=True)(load["ptr"])
     step = None if address is None else address.quotient(Polynomial.of(Iteration(graph.loop.op)))
-    if step is None or step.constant != tile.true_shape[axis]:
-        return 0
-    return 2 * _LINE_BYTES if row_bytes == _LINE_BYTES else _LINE_BYTES
+    return step is not None and step.constant == tile.true_shape[axis]
 
 
 def _in_lane_order(
