@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from devices import test_tile_loops as tile_loops
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -11,7 +12,7 @@ from tilekit._estimate.control import executions
 from tilekit._estimate.points import Launch, Points
 from tilekit._estimate.traffic import accesses_of
 from tilekit._runtime.compiled import variant_of
-from tilekit._runtime.estimates import arguments_of
+from tilekit._runtime.estimates import arguments_of, find_gpu, work_of_launch
 from tilekit._runtime.jit import specialize_call
 
 FLOATS, MIB = tk.MockTensor(np.float32), 1 << 20
@@ -74,3 +75,33 @@ def test_the_bytes_of_a_load(span, stride, n, l2_mib, dram_mib):
     assert load.executions * load.sector_bytes / MIB == pytest.approx(l2_mib, rel=0.07)
     assert load.executions * load.dram_bytes / MIB == pytest.approx(dram_mib, rel=0.07)
     assert store.executions * store.dram_bytes / MIB == pytest.approx(128, rel=0.01)
+
+
+def test_a_counter_is_followed_through_a_branch_that_also_holds_a_dot():
+    @tk.jit
+    def kernel(x, counts, n):
+        i = tl.arange(0, 16)
+        tile, phase = tl.load(x + i[:, None] * 16 + i), 0
+        for step in range(n):
+            if step % 2 == 0:
+                tile, phase = tl.dot(tile, tile), (phase + 1) % 3
+            if phase == 0:
+                tl.atomic_add(counts, 1)
+        tl.store(x + i[:, None] * 16 + i, tile)
+
+    function, launch = ttir_and_launch(kernel, (1,), FLOATS, tk.MockTensor(np.int32), 12)
+    counts = executions(Points.of_programs(function, launch, np.arange(1)))
+    (atomic,) = (op for op in function.body.walk() if op.name == "tt.atomic_rmw")
+    assert not launch.guesses and counts[atomic.block] == [4]
+
+
+def test_the_parts_of_a_deferred_store_add_up_to_its_tile():
+    a, b, _, _, scales, is_active, row_tiles, K = tile_loops.arguments(384)
+    aligned_out, every_row = tk.MockTensor(np.float16), np.arange(len(a), dtype=np.int32)
+    passed = (a, b, aligned_out, every_row, scales, is_active, row_tiles, K, True, True)
+    variant = variant_of(tile_loops.routed_matmul.compile(*passed, num_warps=8, target="sm_90"))
+    values = specialize_call(tile_loops.routed_matmul, passed, {}).values
+    work = work_of_launch(variant, find_gpu("H100"), (2, 1, 1), values)
+    stores = {op: transfer for op, transfer in work.transfers.items() if "tk.deferred" in op.attrs}
+    stored_bytes = sum(work.counts[op.block].sum() * transfer.l2_bytes for op, transfer in stores.items())
+    assert not work.guesses and stored_bytes == pytest.approx(is_active.sum() * 128 * 512 * 2, rel=0.01)

@@ -14,19 +14,23 @@ def backward_slice(values: Iterable[Value], body: Block | None = None) -> dict[V
     pending = list(found)
     while pending:
         value = pending.pop()
-        holder = value.op or value.block.parent
-        if holder is None or (body is not None and value.block is not body):
+        if body is not None and value.block is not body:
             continue
-        if body is not None and value.op:
-            sources = value.op.inputs()
-        elif edges := flows(holder):
-            sources = [source for given, taken in edges for source, target in zip(given, taken) if target is value]
-            sources += controls_of(holder)
-        else:
-            sources = holder.operands
+        sources = value.op.inputs() if body is not None and value.op else sources_of(value)
         pending += [source for source in dict.fromkeys(sources) if source not in found]
         found.update(dict.fromkeys(sources))
     return found
+
+
+def sources_of(value: Value) -> list[Value]:
+    """What one value is made from. Of a loop or a branch, that is what controls it and what it passes to this value."""
+    holder = value.op or value.block.parent
+    if holder is None:
+        return []
+    if edges := flows(holder):
+        passed = [source for given, taken in edges for source, target in zip(given, taken) if target is value]
+        return [*passed, *controls_of(holder)]
+    return list(holder.operands)
 
 
 def feeds_dot(load: Op) -> bool:

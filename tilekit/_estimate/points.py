@@ -13,13 +13,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tilekit._analysis.slices import backward_slice
+from tilekit._analysis.slices import sources_of
 from tilekit._errors import Location
 from tilekit._interpreter.handlers import HANDLERS
 from tilekit._interpreter.tiles import dense, dtype_of, spread
 from tilekit._ir import Block, Effect, Function, Op, Value
 from tilekit._ir.gpu_ops import ARGSORT
-from tilekit._ir.loops import ForOp
+from tilekit._ir.loops import ForOp, changes_in
 from tilekit._ir.types import wrap
 from tilekit._memory import Array
 
@@ -307,10 +307,16 @@ class _Variables:
 
     def _inputs(self, value: Value) -> set[Value]:
         """The arguments of the loop's first block that the value depends on within one iteration."""
-        found = set(backward_slice([value], self.loop.regions[-1])) | {value}
-        found |= {self.passed[each] for each in found if each in self.passed}
-        found |= set(backward_slice(found, self.loop.regions[0]))
-        return found.intersection(self.loop.regions[0].arguments)
+        arguments, found, pending = self.loop.regions[0].arguments, {value}, [value]
+        while pending:
+            each = pending.pop()
+            if each in arguments or not changes_in(self.loop, each):
+                continue
+            inner_while = each.made_by("scf.while")  # its test, too, decides what it gives
+            sources = set(inner_while.inputs() if inner_while else sources_of(each))
+            pending += sources - found
+            found |= sources
+        return found.intersection(arguments)
 
     def needed_by(self, argument: Value) -> list[Value]:
         needed = [argument]

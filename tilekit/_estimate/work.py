@@ -29,6 +29,7 @@ from tilekit._interpreter.tiles import padded
 from tilekit._ir import Block, Function, Op
 from tilekit._layouts.conversion import combinations
 from tilekit._memory import Array
+from tilekit._passes.schedule.defer_stores import DEFERRED
 from tilekit._program import ThreadProgram
 
 _FOLLOWED_BLOCKS = 8192
@@ -197,14 +198,19 @@ def _transfers(
         through_l2 = sum(access.executions * access.sector_bytes for access in sources[location]) / runs
         from_dram = sum(access.executions * access.dram_bytes for access in sources[location]) / runs
         for op in copies[location]:
-            transfers[op] = _transfer(build, op, sources[location][0], through_l2, from_dram, mixes.get(op, Mix()))
+            access, instructions = sources[location][0], mixes.get(op, Mix()).accesses
+            if DEFERRED in op.attrs:  # each run is masked to a part of the tile
+                instructions *= access.executions / runs
+            transfers[op] = _transfer(build, op, access, through_l2, from_dram, instructions)
     return transfers
 
 
-def _transfer(build: Build, op: Op, access: Access, l2_bytes: float, dram_bytes: float, mix: Mix) -> Transfer:
+def _transfer(
+    build: Build, op: Op, access: Access, l2_bytes: float, dram_bytes: float, instructions: float
+) -> Transfer:
     l1_cycles, in_l1 = 0.0, False
     if "ptr" in op.definition.positions:
-        requests = mix.accesses * warps_of(op, build.context.options.num_warps) * access.active
+        requests = instructions * warps_of(op, build.context.options.num_warps) * access.active
         lines, sectors = _one_request(build, op, access)
         l1_cycles = requests * lines
         if op.name == "tt.load":
