@@ -125,3 +125,20 @@ def test_a_tuner_is_estimated_and_pruned_without_trials():
     with tk.use_device("cpu"):
         kernel[blocks](x, x.copy(), len(x))
     assert kernel.best_config is CONFIGS[1]
+
+
+def test_a_search_that_is_too_long_to_follow_is_guessed_and_says_so(monkeypatch):
+    monkeypatch.setattr("tilekit._estimate.points._FREE_EFFORT", 10_000)
+
+    @tk.jit
+    def threshold(x, out, n, wanted):
+        i, low, high, count = tl.arange(0, 1024), 0.0, 1.0, 0
+        while count != wanted:  # never, for these values
+            middle, count = (low + high) / 2, 0
+            for start in range(0, n, 1024):
+                count += tl.sum((tl.load(x + start + i) > middle).to(tl.int32))
+            low, high = tl.where(count > wanted, middle, low), tl.where(count > wanted, high, middle)
+        tl.store(out, low)
+
+    told = tk.explain(threshold[(1,)], np.ones(1 << 18, np.float32), FLOATS, 1 << 18, 5)
+    assert any("cannot tell the length of this loop" in note for note in told.notes)

@@ -8,7 +8,9 @@ except where an index or a bound comes from it.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -27,6 +29,9 @@ WINDOW_BITS = 44  # each array lies in the middle of its own window of addresses
 GUESSED_ITERATIONS = 16
 _MOST_STEPS = 512  # iterations that are followed one by one, where a variable has no closed form
 _MOST_ELEMENTS = 1 << 23
+_FREE_EFFORT = 200_000  # in ops evaluated: a second or two
+_EFFORT_SHARE = 5_000  # what a variable or a `while` loop still gets once the launch has used that up
+_ELEMENTS_PER_OP = 2048  # that take as long to compute as an op takes to start
 _NOT_EVALUATED = ("tt.dot", "tt.scan", "tt.gather", "ttg.local_gather", "tt.histogram", "tt.make_tensor_descriptor")
 
 
@@ -65,7 +70,20 @@ class Launch:
     grid: tuple[int, ...]
     arguments: Sequence[Argument]
     guesses: dict[tuple[Location, str], Guess] = field(default_factory=dict)
+    effort: int = 0
+    _spent: Counter[Value | Op] = field(default_factory=Counter)
     _contents: dict[int, Array] = field(default_factory=dict)
+
+    @contextmanager
+    def effort_on(self, subject: Value | Op) -> Iterator[None]:
+        """Gives up on a subject that has had its share. Nested loops could take longer to follow than to run."""
+        if self.effort > _FREE_EFFORT and self._spent[subject] > _EFFORT_SHARE:
+            raise Unknown
+        before = self.effort
+        try:
+            yield
+        finally:
+            self._spent[subject] += self.effort - before
 
     def guess(self, op: Op, subject: str, outcome: str, unknown: Unknown) -> None:
         self.guesses.setdefault((op.location, subject), Guess(op.location, subject, outcome, unknown.array))
@@ -151,6 +169,7 @@ class Points:
                 self._values[value] = self._argument(value)
             else:
                 self._values[value] = self._result(value.op, value)
+            self.launch.effort += 1 + self._values[value].size // _ELEMENTS_PER_OP
         return self._values[value]
 
     def _inherited(self, array: Array) -> Array:
@@ -248,7 +267,8 @@ class Points:
         before = loop.regions[0]
 
         def goes_on(iterations: Array) -> Array:
-            return self.inside(before, None, iterations).each(before.terminator["condition"])
+            with self.launch.effort_on(loop):
+                return self.inside(before, None, iterations).each(before.terminator["condition"])
 
         low, high = np.zeros(self.count, np.int64), np.zeros(self.count, np.int64)
         while (running := goes_on(high)).any():
@@ -288,7 +308,8 @@ class Points:
         affordable = max(_MOST_ELEMENTS // (parent.count * math.prod(shape)), 1)
         history = [spread(state[argument], shape, parent.count)]
         for iteration in range(min(int(iterations.max(initial=0)), _MOST_STEPS - 1, affordable)):
-            state = variables.after(parent, iteration, state)
+            with self.launch.effort_on(argument):
+                state = variables.after(parent, iteration, state)
             history.append(spread(state[argument], shape, parent.count))
         return np.stack(history)[iterations % len(history), self.rows]
 
