@@ -7,6 +7,7 @@ from runtime.kernels import blocks, scale
 
 import tilekit as tk
 import tilekit.language as tl
+from tilekit.language.extra import libdevice
 
 FLOATS, HALVES = tk.MockTensor(np.float32), tk.MockTensor(np.float16)
 N = 1 << 27
@@ -142,3 +143,19 @@ def test_a_search_that_is_too_long_to_follow_is_guessed_and_says_so(monkeypatch)
 
     told = tk.explain(threshold[(1,)], np.ones(1 << 18, np.float32), FLOATS, 1 << 18, 5)
     assert any("cannot tell the length of this loop" in note for note in told.notes)
+
+
+def test_library_functions_cost_about_as_much_as_their_machine_code():
+    @tk.jit
+    def repeated(x, FUNCTION: tl.constexpr):
+        at = x + tl.program_id(0) * 1024 + tl.arange(0, 1024)
+        tile = tl.load(at)
+        for _ in range(1000):
+            tile = FUNCTION(tile * 1.5)
+        tl.store(at, tile)
+
+    one_instruction, four, twenty = (
+        tk.explain(repeated[(8192,)], FLOATS, function).estimated_us
+        for function in (libdevice.rint, libdevice.rsqrt, libdevice.erf)
+    )
+    assert one_instruction <= four < twenty / 2

@@ -51,6 +51,13 @@ _COSTS = {
     }.items()
     for name in names.split()
 }
+# Functions of libdevice that are far from the usual cost, by how their names start.
+_LIBRARY_COSTS = {
+    ("rint", "nearbyint", "llrint", "trunc", "floor", "ceil", "round", "float2"): _SPECIAL,
+    ("isnan", "isinf", "finite", "signbit", "copysign", "fmul_", "fadd_", "fsub_", "fmaf_"): _FLOAT,
+    ("fast_", "rsqrtf", "sqrtf", "exp2f"): _COSTS["ex2"],
+    ("powf",): _Cost(90, 20, 3, 300),
+}
 _BUFFER_MOVES = ("ttg.local_alloc", "ttg.local_load", "ttg.local_store")
 _MOVES = ("select", "load", "store", "extractelement", "insertelement")
 _DIVISIONS = ("sdiv", "srem", "udiv", "urem")
@@ -238,6 +245,10 @@ class _Counter:
             cost = _Cost(3, 2, 0, 15) if by_constant else _Cost(14, 8, 1, 100)
         elif opcode in ("fadd", "fsub", "add") and any(self._fuses(line, maker) for maker in makers):
             return _FREE
+        elif opcode == "call":
+            function = line.text.partition("__nv_")[2]
+            listed = (cost for starts, cost in _LIBRARY_COSTS.items() if function.startswith(starts))
+            cost = next(listed, _COSTS["call"])
         elif opcode in ("sitofp", "uitofp"):
             return _INTEGER if result_type == "f32" else _SPECIAL
         else:
