@@ -1,13 +1,28 @@
 """Generates kernels built round a loop of dots, in the many forms that the automatic schedules must get right."""
 
 import math
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 from differential import accesses
 from differential.case import DescriptorArgument, Tile, numpy_type
 from differential.tiles import FP8, TileWriter
 
 TOTAL_BOUND = 2**22
+_WRAPS = ("{0} % {1}", "{0} % {1}", "tl.where({0} < {1}, {0}, 0)", "tl.minimum({0}, {1} - 1)")
+
+
+@contextmanager
+def _counting(w, counter, first, end, step, options="", place=None):
+    """The body of a loop that counts upwards, as a `for` or a `while`."""
+    if w.chance(0.8):
+        with w.block(f"for {counter} in tl.range({first}, {end}, {step}{options}):", place):
+            yield
+        return
+    w.line(f"{counter} = {first}")
+    guard = w.pick("", "", f" and {counter} >= {w.number(w.pick(0, 0, 1))}", f" and {w.number(w.pick(0, 2, 2))} > 0")
+    with w.block(f"while {counter} < {end}{guard}:", place):
+        yield
+        w.line(f"{counter} += {step}", essential=True)
 
 
 class Matrix:
@@ -40,9 +55,15 @@ class Matrix:
         if self.style == "device":
             shape, box = ", ".join(self.stored(self.sizes)), list(self.stored(block))
             self.name = w.let("d", f"tl.make_tensor_descriptor({self.name}, [{shape}], [{pitch}, 1], {box})")
-        self.wraps = w.chance(0.25)
+        self.wraps, self.wrap = w.chance(0.3), w.pick(*_WRAPS)
+        self.adds_corner_last = w.chance(0.15)
         self.other = w.pick(0, 0, 0, 0, 0, 1)
-        self.moving = None
+        self.moving = self.rotation = None
+
+    def route_rows(self):
+        """Rotate the rows by a number from memory, as MoE kernels gather and scatter theirs."""
+        if self.style == "pointers":
+            self.rotation = self.w.let("by", f"tl.load({self.w.array('x', 'int32', 1, 9)}) & 7")
 
     def stored(self, pair):
         return tuple(pair[::-1] if self.turned else pair)
@@ -54,8 +75,14 @@ class Matrix:
     def addresses(self, corner, wrapped=None):
         indices = self.indices(corner)
         if wrapped is not None:
-            indices[wrapped] = f"({indices[wrapped]} % {self.sizes[wrapped]})"
-        return f"{self.name} + " + " + ".join(f"{index} * {stride}" for index, stride in zip(indices, self.strides))
+            indices[wrapped] = f"({self.wrap.format(indices[wrapped], self.sizes[wrapped])})"
+        if self.rotation:
+            indices[0] = f"(({indices[0]} + {self.rotation}) % tl.maximum({self.sizes[0]}, 1))"
+        terms = list(zip(indices, self.strides))
+        if self.adds_corner_last:
+            terms[0] = f"({indices[0]} - {corner[0]})", self.strides[0]
+            terms.append((f"({corner[0]})", self.strides[0]))
+        return f"{self.name} + " + " + ".join(f"{index} * {stride}" for index, stride in terms)
 
     def mask(self, corner, wrapped=None):
         tests = []
@@ -95,19 +122,25 @@ class Matrix:
 class Matmul:
     def __init__(self, random, case):
         self.w = w = TileWriter(random, case, budget=0)
-        self.dtype = w.pick(*["float16"] * 6, "bfloat16", "bfloat16", "float32", "int8", *FP8)
+        self.is_routed = w.chance(0.15)
+        other_types = () if self.is_routed else ("float32", "int8", *FP8)
+        self.dtype = w.pick(*["float16"] * 6, "bfloat16", "bfloat16", *other_types)
         self.total_type = "int32" if self.dtype == "int8" else "float32"
         self.bound = 1 if self.dtype in FP8 else 2
         rows, columns = w.pick(16, 32, 64, 64, 64, 128, 128, 128, 256), w.pick(16, 32, 64, 64, 128)
         depth = w.pick(16, 32, 32, 64, 64, 128)
         self.block = rows, columns, min(max(depth, 32 // self.itemsize), 256 // self.itemsize, 2**13 // rows)
         case.options["num_warps"] = max(w.pick(1, 2, 4, 4, 4, 4, 8, 8), rows * columns // 4096)
+        if self.is_routed:  # only a block that fills its multiprocessor has a store through pointers deferred
+            self.block = w.pick((128, 256, 64), (256, 128, 64), (128, 128, 128))
+            case.options |= {"num_warps": 8, "num_ctas": 1, "num_stages": max(case.options["num_stages"], 2)}
         self.block = tuple(map(self.near, self.block))
         counts = w.pick(1, 1, 2, 2, 3), w.pick(1, 1, 2), w.pick(0, 1, 1, 2, 3, 4, 5, 7)
         self.counts = counts
         numbers = [max(n * extent - w.pick(0, 0, 0, 0, 16 % extent, 3, 8), 0) for n, extent in zip(counts, self.block)]
         self.m, self.n, self.k = [(w.number(number, constant=0.15), number) for number in numbers]
-        self.form = w.pick(*["plain"] * 5, "added", "scaled", "second", "sometimes", "chained", "chained", "watched")
+        other_forms = () if self.is_routed else ("scaled", "second", "sometimes", "chained", "chained", "watched")
+        self.form = w.pick(*["plain"] * 5, "added", *other_forms)
 
     @property
     def itemsize(self):
@@ -130,7 +163,10 @@ class Matmul:
         else:
             self.a = Matrix(w, self.dtype, (self.m, self.k), (rows, depth), self.bound, style, batches)
         result = self.total_type if self.dtype == "int8" else w.pick("float32", "float16", "float16", "bfloat16")
-        out = Matrix(w, result, (self.m, self.n), (rows, columns), 5, w.pick(style, style, None))
+        out_style = "pointers" if self.is_routed else w.pick(style, style, None)
+        out = Matrix(w, result, (self.m, self.n), (rows, columns), 5, out_style)
+        for matrix in w.pick([out], [out], [out, self.a], [self.a]) if self.is_routed else []:
+            matrix.route_rows()
         with ExitStack() as scopes:
             self.row, self.column = self.choose_tile(scopes)
             if w.chance(0.1):
@@ -154,8 +190,7 @@ class Matmul:
                 w.case.grid, tile = (w.pick(1, 2, 2, 4),), w.name("tile")
                 count = f"tl.cdiv({self.m[0]}, {self.block[0]}) * {tiles_across}"
                 options = w.pick("", ", flatten=True", ", flatten=True", ", warp_specialize=True")
-                header = f"for {tile} in tl.range(tl.program_id(0), {count}, tl.num_programs(0){options}):"
-                scopes.enter_context(w.block(header))
+                scopes.enter_context(_counting(w, tile, "tl.program_id(0)", count, "tl.num_programs(0)", options))
         w.places = [(tile, down * across)] if tile else [("tl.program_id(0)", down), ("tl.program_id(1)", across)]
         both = (f"{tile} // {tiles_across}", f"{tile} % {tiles_across}") if tile else [name for name, _ in w.places]
         return [
@@ -178,12 +213,16 @@ class Matmul:
                 matrix.moving = None
                 matrix.start_walk(corner(start), axis)
             bounds, position = {
-                "steps": (f"{first}, {last}", f"{counter} * {depth}"),
-                "elements": (f"{start}, {size if last == count else f'{last} * {depth}'}, {depth}", counter),
-                "backwards": (f"{last} - 1, {first} - 1, -1", f"{counter} * {depth}"),
+                "steps": ((first, last, "1"), f"{counter} * {depth}"),
+                "elements": ((start, size if last == count else f"{last} * {depth}", str(depth)), counter),
+                "backwards": ((f"{last} - 1", f"{first} - 1", "-1"), f"{counter} * {depth}"),
             }[kind]
             place = f"({position} // {depth})", max(self.counts[2], 1)
-            with w.block(f"for {counter} in tl.range({bounds}{options}):", place):
+            if kind == "backwards":
+                loop = w.block(f"for {counter} in tl.range({', '.join(bounds)}{options}):", place)
+            else:
+                loop = _counting(w, counter, *bounds, options, place)
+            with loop:
                 yield position
                 for matrix, _, axis in operands:
                     matrix.advance(axis, -1 if kind == "backwards" else 1)
