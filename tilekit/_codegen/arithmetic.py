@@ -25,9 +25,10 @@ def repeating_bits(state: Lowering, value: Value) -> int:
     return sum(1 << position for position, basis in enumerate(layout.register) if not basis & ~within)
 
 
-def _map(state: Lowering, op: Op, compute: Callable[..., Reg]) -> list[Tile]:
+def each_register(state: Lowering, op: Op, compute: Callable[..., Reg], operands: Sequence[Value] = ()) -> list[Tile]:
+    """Computes each register of the op's result from those of `operands`, which by default are the op's own."""
     count = 1 << len(state.register_layout(op.result).register)
-    columns = [tile * (count // len(tile)) for tile in (state[value] for value in op.operands)]
+    columns = [tile * (count // len(tile)) for tile in (state[value] for value in operands or op.operands)]
     rows = list(zip(*columns)) if columns else [()] * count
     if repeating := repeating_bits(state, op.result):
         rows = [rows[number & ~repeating] for number in range(count)]
@@ -40,12 +41,12 @@ def _constant(state: Lowering, op: Op) -> list[Tile]:
     element, number = op.result.element, op.attrs["value"]
     if isinstance(element, ScalarType) and element.is_float and element.bits == 8:
         number = int(np.array(number, element.numpy).view(np.uint8))
-    return _map(state, op, lambda: state.emit.constant(number, register_type(element)))
+    return each_register(state, op, lambda: state.emit.constant(number, register_type(element)))
 
 
 @rule("tk.undefined")
 def _undefined(state: Lowering, op: Op) -> list[Tile]:
-    return _map(state, op, lambda: state.emit.poison(register_type(op.result.element)))
+    return each_register(state, op, lambda: state.emit.poison(register_type(op.result.element)))
 
 
 _INSTRUCTIONS = {
@@ -70,12 +71,12 @@ _CASTS = {
 
 @rule(" ".join(_INSTRUCTIONS))
 def _instruction(state: Lowering, op: Op) -> list[Tile]:
-    return _map(state, op, lambda a, b: state.emit.binary(_INSTRUCTIONS[op.name], a, b))
+    return each_register(state, op, lambda a, b: state.emit.binary(_INSTRUCTIONS[op.name], a, b))
 
 
 @rule(" ".join(_INTRINSICS))
 def _intrinsic(state: Lowering, op: Op) -> list[Tile]:
-    return _map(state, op, lambda *regs: state.emit.intrinsic(_INTRINSICS[op.name], regs, regs[0].type))
+    return each_register(state, op, lambda *regs: state.emit.intrinsic(_INTRINSICS[op.name], regs, regs[0].type))
 
 
 @rule(" ".join(_SHIFTS))
@@ -89,12 +90,12 @@ def _shift(state: Lowering, op: Op) -> list[Tile]:
         emptied = emit.binary(name, value, value.bits - 1) if name == "ashr" else 0
         return emit.select(emit.compare("ult", amount, value.bits), emit.binary(name, value, amount), emptied)
 
-    return _map(state, op, shift)
+    return each_register(state, op, shift)
 
 
 @rule("arith.addi")
 def _add(state: Lowering, op: Op) -> list[Tile]:
-    return _map(state, op, state.emit.add)
+    return each_register(state, op, state.emit.add)
 
 
 @rule("tt.addptr")
@@ -106,7 +107,7 @@ def _addptr(state: Lowering, op: Op) -> list[Tile]:
         wide = emit.resize(offset, "i64", signed=offset.type != "i1")
         return emit.add(address, emit.scale(wide, pointer.pointee.bytes))
 
-    (tile,) = _map(state, op, advance)
+    (tile,) = each_register(state, op, advance)
     # LLVM would take these sums apart again, and add each of their terms to every element.
     return [list(map(state.primitives.opaque, tile)) if op.attrs.get("tk.grouped") else tile]
 
@@ -114,24 +115,24 @@ def _addptr(state: Lowering, op: Op) -> list[Tile]:
 @rule("math.absi")
 def _abs(state: Lowering, op: Op) -> list[Tile]:
     emit = state.emit
-    return _map(
+    return each_register(
         state, op, lambda a: emit.intrinsic("smax", [a, emit.binary("sub", emit.constant(0, a.type), a)], a.type)
     )
 
 
 @rule("arith.negf")
 def _negate(state: Lowering, op: Op) -> list[Tile]:
-    return _map(state, op, lambda a: state.emit.pure(f"llvm.fneg {a} : {a.type}", [a], a.type))
+    return each_register(state, op, lambda a: state.emit.pure(f"llvm.fneg {a} : {a.type}", [a], a.type))
 
 
 @rule("arith.cmpi arith.cmpf")
 def _compare(state: Lowering, op: Op) -> list[Tile]:
-    return _map(state, op, lambda a, b: state.emit.compare(op.attrs["predicate"], a, b))
+    return each_register(state, op, lambda a, b: state.emit.compare(op.attrs["predicate"], a, b))
 
 
 @rule("arith.select")
 def _select(state: Lowering, op: Op) -> list[Tile]:
-    return _map(state, op, state.emit.select)
+    return each_register(state, op, state.emit.select)
 
 
 @rule("arith.divf arith.remf tt.precise_divf tt.precise_sqrt tt.mulhiui")
@@ -143,13 +144,13 @@ def _math(state: Lowering, op: Op) -> list[Tile]:
         wide = state.primitives.math(op.name, [state.emit.cast("fpext", reg, "f32") for reg in regs])
         return state.emit.cast("fptrunc", wide, regs[0].type)
 
-    return _map(state, op, compute)
+    return each_register(state, op, compute)
 
 
 @rule("tt.extern_elementwise")
 def _extern(state: Lowering, op: Op) -> list[Tile]:
     type_ = register_type(op.result.element)
-    return _map(state, op, lambda *regs: state.primitives.library_call(op.attrs["symbol"], regs, type_))
+    return each_register(state, op, lambda *regs: state.primitives.library_call(op.attrs["symbol"], regs, type_))
 
 
 @rule("tt.elementwise_inline_asm", "nvidia")
@@ -180,12 +181,12 @@ def _inline_asm(state: Lowering, op: Op) -> list[Tile]:
 
 @rule(" ".join(_CASTS))
 def _cast(state: Lowering, op: Op) -> list[Tile]:
-    return _map(state, op, lambda a: state.emit.cast(_CASTS[op.name], a, register_type(op.result.element)))
+    return each_register(state, op, lambda a: state.emit.cast(_CASTS[op.name], a, register_type(op.result.element)))
 
 
 @rule("arith.sitofp arith.uitofp")
 def _to_float(state: Lowering, op: Op) -> list[Tile]:
-    return _map(state, op, lambda a: state.emit.cast(op.name[6:], a, register_type(op.result.element)))
+    return each_register(state, op, lambda a: state.emit.cast(op.name[6:], a, register_type(op.result.element)))
 
 
 @rule("arith.fptosi arith.fptoui")
@@ -196,7 +197,7 @@ def _to_integer(state: Lowering, op: Op) -> list[Tile]:
         wide = value if value.bits > 16 else emit.cast("fpext", value, "f32")
         return state.primitives.to_integer(wide, type_, signed=op.name == "arith.fptosi")
 
-    return _map(state, op, convert)
+    return each_register(state, op, convert)
 
 
 @rule("arith.extf arith.truncf tt.fp_to_fp")

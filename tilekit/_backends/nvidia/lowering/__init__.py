@@ -2,7 +2,17 @@
 
 from functools import partial
 
-from tilekit._backends.nvidia.lowering import copies, halves, mma, roles, tcgen05, tensor_memory, tma, wgmma  # noqa: F401
+from tilekit._backends.nvidia.lowering import (  # noqa: F401
+    copies,
+    exponentials,
+    halves,
+    mma,
+    roles,
+    tcgen05,
+    tensor_memory,
+    tma,
+    wgmma,
+)
 from tilekit._backends.nvidia.lowering.primitives import NvidiaLowering
 from tilekit._backends.nvidia.warp_roles import block_warps, specializations
 from tilekit._codegen.program import lower_kernel, run_body
