@@ -110,6 +110,66 @@ def test_a_kernel_of_the_real_triton_is_taken_over(tmp_path):
     assert run(tmp_path, KERNEL + launch) == ["20.0"]
 
 
+HELPERS = """
+import numpy as np
+import triton
+import triton.language as tl
+import tilekit as tk
+
+WIDER = tl.constexpr({tl.float16: tl.float64})
+
+@triton.constexpr_function
+def size_of(type_):
+    return 2 if tl.float16 == type_ else 4
+
+@tl.constexpr
+def accumulators(tile_type):
+    return tl.float32 if tile_type.scalar in (tl.float16, tl.bfloat16) else tile_type.scalar, tl.int8
+
+@triton.jit
+def has_type(tile, TYPE: tl.constexpr = tl.float16):
+    return tile.dtype == TYPE
+
+@tl.core.extern
+def extension(x, _semantic=None):
+    return _semantic.minus(x)
+
+@triton.jit
+def kernel(x, out, TYPES: tl.constexpr, IS_HALF: tl.constexpr, NAN: tl.constexpr, EXTENDS: tl.constexpr = False):
+    tile = tl.load(x + tl.arange(0, 2))
+    tl.store(out, size_of(x.dtype.element_ty))
+    tl.store(out + 1, tl.sum(tile.to(accumulators(tile.type)[0])))
+    tl.store(out + 2, TYPES[1] == tile.dtype)
+    tl.store(out + 3, WIDER[tile.dtype].primitive_bitwidth)
+    tl.store(out + 4, has_type(tile))
+    tl.store(out + 5, IS_HALF(tile.dtype))
+    tl.store(out + 6, NAN == tl.PropagateNan.ALL)
+    if EXTENDS:
+        extension(tile)
+
+out = np.zeros(7, np.int32)
+arguments = np.float16([2048, 1]), out, [tl.int8, tl.float16], lambda type_: type_ == tl.float16, tl.PropagateNan.ALL
+"""
+
+
+@pytest.mark.needs("triton")
+@pytest.mark.parametrize("later", ["", "tk.compat.install()"])
+def test_real_tritons_types_keep_their_meaning_in_helpers_and_containers(tmp_path, later):
+    launch = f"{later}\ntk.jit(kernel)[(1,)](*arguments)\nprint(*out)"
+    assert run(tmp_path, HELPERS + launch) == ["2", "2049", "1", "64", "1", "1", "1"]
+
+
+@pytest.mark.needs("triton")
+def test_an_extension_of_the_real_triton_is_refused_with_a_remedy(tmp_path):
+    launch = """
+try:
+    tk.jit(kernel)[(1,)](*arguments, EXTENDS=True)
+except tk.CompilationError as error:
+    print(error)
+"""
+    assert {"extension(tile)", "tk.compat.install()"} <= set(run(tmp_path, HELPERS + launch))
+
+
 def test_the_driver_answers_with_no_gpu():
     with tk.use_device("sim:sm_80"):
         active = tk.runtime.driver.active

@@ -27,7 +27,6 @@ from tilekit._frontend.values import (
     tensor,
     to_tensor,
 )
-from tilekit._triton_objects import adopt
 
 _OPERATORS: dict[type, Any] = {
     ast.Add: operator.add,
@@ -134,7 +133,7 @@ class Expressions:
         if hasattr(type(value), "__dlpack__"):
             self.at(node)
             raise refuse(f"{ast.unparse(node)} is an array from outside the kernel.", "Pass it as an argument.")
-        return normalize(adopt(value))
+        return normalize(value)
 
     def _Attribute(self, node: ast.Attribute) -> Any:
         owner, name = self.visit(node.value), node.attr

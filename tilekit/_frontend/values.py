@@ -15,6 +15,7 @@ from tilekit._frontend.dtypes import block_type, dtype
 from tilekit._ir import Value
 from tilekit._ir.types import TensorType
 from tilekit._layouts import padded_shape
+from tilekit._triton_objects import adopt
 
 # A tensor, or a number that stands for one. Operators and methods are added to `tensor` where they are defined.
 Operand = Any
@@ -168,6 +169,9 @@ def name_values(value: Any, name: str) -> None:
 
 def normalize(value: Any) -> Any:
     """A Python object as a kernel sees it."""
+    if isinstance(value, tensor | int):  # by far the commonest
+        return value
+    value = adopt(value)
     if isinstance(value, constexpr):
         value = value.value
     if isinstance(value, list | tuple) and not type(value).__module__.startswith("tilekit."):

@@ -91,6 +91,8 @@ def install() -> None:
     """
     if _aliases in sys.meta_path:
         return
+    if "triton.language.core" in sys.modules:
+        _values.real_language()
     for name in [name for name in sys.modules if name.partition(".")[0] == "triton"]:
         del sys.modules[name]
     sys.meta_path.insert(0, _aliases)
