@@ -88,6 +88,7 @@ SCHEDULES = (
     "tma",
     "producer",
     "persistent",
+    "regroup",
     "multicast",
     "overlap",
     "pingpong",

@@ -36,6 +36,7 @@ _OPS = {
     "tk.staged_store": "staged store",
     "tk.take_turn": "turns",
     "tk.argsort": "longest first",
+    "tk.scatter": "regroup",
     "tk.half_barrier": "two-group pingpong",
 }
 _ATTRIBUTES = {"inferred": "inferred descriptor", "multicast": "multicast", "tk.deferred": "deferred pointer store"}

@@ -28,7 +28,7 @@ def _counting(w, counter, first, end, step, options="", place=None):
 class Matrix:
     """An array that is read or written in blocks, through pointers or a descriptor, perhaps stored transposed."""
 
-    def __init__(self, w, dtype, sizes, block, bound, style=None, batches=1):
+    def __init__(self, w, dtype, sizes, block, bound, style=None, batches=1, experts=1):
         """`sizes` holds the source text and the number for the rows, then for the columns."""
         self.w, self.dtype, self.block = w, dtype, block
         self.sizes, extents = [text for text, _ in sizes], [max(number, 1) for _, number in sizes]
@@ -43,7 +43,8 @@ class Matrix:
         pitch = columns + (-columns % 16 if aligned or w.chance(0.7) else 0) + w.pick(0, 0, 16)
         # Each program may have a matrix of its own, as in a batch.
         apart = rows * pitch if batches > 1 and self.style != "host" and w.chance(0.7) else 0
-        length = apart * (batches - 1) + (rows - 1) * pitch + columns
+        self.expert_stride = apart * (batches - 1) + rows * pitch
+        length = self.expert_stride * experts - pitch + columns
         buffer = w.buffer(dtype, length, bound, aligned or w.chance(0.7))
         if self.style == "host":
             self.name = w.argument("d", DescriptorArgument(buffer, (rows, columns), (pitch, 1), self.stored(block)))
@@ -64,6 +65,9 @@ class Matrix:
         """Rotate the rows by a number from memory, as MoE kernels gather and scatter theirs."""
         if self.style == "pointers":
             self.rotation = self.w.let("by", f"tl.load({self.w.array('x', 'int32', 1, 9)}) & 7")
+
+    def choose_expert(self, expert):
+        self.name = self.w.let("x", f"{self.name} + {expert} * {self.w.number(self.expert_stride)}")
 
     def stored(self, pair):
         return tuple(pair[::-1] if self.turned else pair)
@@ -134,8 +138,13 @@ class Matmul:
         if self.is_routed:  # only a block that fills its multiprocessor has a store through pointers deferred
             self.block = w.pick((128, 256, 64), (256, 128, 64), (128, 128, 128))
             case.options |= {"num_warps": 8, "num_ctas": 1, "num_stages": max(case.options["num_stages"], 2)}
+        self.has_experts = w.chance(0.4 if self.is_routed else 0.15)
+        if self.has_experts and not self.is_routed:  # smaller tiles are not regrouped
+            self.block, case.options["num_warps"] = (w.pick(64, 64, 128), 64, self.block[2]), w.pick(4, 4, 8)
         self.block = tuple(map(self.near, self.block))
         counts = w.pick(1, 1, 2, 2, 3), w.pick(1, 1, 2), w.pick(0, 1, 1, 2, 3, 4, 5, 7)
+        if self.has_experts:
+            counts = w.pick(2, 3) if self.is_routed else w.pick(3, 5, 6), w.pick(2, 3), min(counts[2], 4)
         self.counts = counts
         numbers = [max(n * extent - w.pick(0, 0, 0, 0, 16 % extent, 3, 8), 0) for n, extent in zip(counts, self.block)]
         self.m, self.n, self.k = [(w.number(number, constant=0.15), number) for number in numbers]
@@ -155,7 +164,8 @@ class Matmul:
         batches = w.pick(1, 1, 1, 2)
         chained = self.form == "chained" and self.dtype in ("float16", "bfloat16")
         stored = self.dtype if w.chance(0.9) else w.pick("int8", "float16")
-        self.b = Matrix(w, stored, (self.k, self.n), (depth, columns), self.bound, style, batches)
+        b_style, b_batches, experts = ("pointers", 1, 2) if self.has_experts else (style, batches, 1)
+        self.b = Matrix(w, stored, (self.k, self.n), (depth, columns), self.bound, b_style, b_batches, experts)
         if chained:
             head = self.near(w.pick(16, 32, 64))
             self.a = Matrix(w, self.dtype, (self.m, (str(head), head)), (rows, head), self.bound, style, batches)
@@ -168,7 +178,10 @@ class Matmul:
         for matrix in w.pick([out], [out], [out, self.a], [self.a]) if self.is_routed else []:
             matrix.route_rows()
         with ExitStack() as scopes:
-            self.row, self.column = self.choose_tile(scopes)
+            place = self.choose_tile(scopes)
+            self.row, self.column = (w.let("at", f"({index}) * {extent}") for index, extent in zip(place, self.block))
+            if self.has_experts:
+                self.look_up_expert(place[0], scopes)
             if w.chance(0.1):
                 scopes.enter_context(w.block(f"if {w.places[0][0]} != {w.number(w.pick(0, 1))}:"))
             total = self.attend() if chained else self.multiply()
@@ -179,6 +192,7 @@ class Matmul:
             out.store(corner, w.let("result", f"({self.finish(total)}).to(tl.{result})"))
 
     def choose_tile(self, scopes):
+        """Gives its row and its column among the tiles."""
         w, (down, across, _) = self.w, self.counts
         tiles_across = f"tl.cdiv({self.n[0]}, {self.block[1]})"
         match w.pick("grid", "line", "persistent"):
@@ -192,10 +206,28 @@ class Matmul:
                 options = w.pick("", ", flatten=True", ", flatten=True", ", warp_specialize=True")
                 scopes.enter_context(_counting(w, tile, "tl.program_id(0)", count, "tl.num_programs(0)", options))
         w.places = [(tile, down * across)] if tile else [("tl.program_id(0)", down), ("tl.program_id(1)", across)]
-        both = (f"{tile} // {tiles_across}", f"{tile} % {tiles_across}") if tile else [name for name, _ in w.places]
-        return [
-            w.let(stem, f"({index}) * {extent}") for stem, index, extent in zip(("row", "column"), both, self.block)
-        ]
+        if not tile:
+            return [name for name, _ in w.places]
+        tiles_down = w.number(down, constant=0.3)
+        if w.chance(0.6):
+            return f"{tile} // {tiles_across}", f"{tile} % {tiles_across}"
+        if w.chance(0.4):
+            return f"{tile} % {tiles_down}", f"{tile} // {tiles_down}"
+        band_rows = w.pick(1, 2, 4)  # Triton's grouped order
+        band = w.let("band", f"{band_rows} * {tiles_across}")
+        first = w.let("first", f"{tile} // {band} * {band_rows}")
+        height = w.let("height", f"min({tiles_down} - {first}, {band_rows})")
+        return f"{first} + {tile} % {band} % {height}", f"{tile} % {band} // {height}"
+
+    def look_up_expert(self, row, scopes):
+        """A table gives each row of tiles one of two matrices, and may have it skipped."""
+        w = self.w
+        entry = w.let(
+            "entry", f"tl.load({w.array('x', w.pick('int32', 'int64', 'int8'), self.counts[0], 1)} + ({row}))"
+        )
+        if w.chance(0.5):
+            scopes.enter_context(w.block(f"if {entry} != {w.number(w.pick(0, -1))}:"))
+        self.b.choose_expert(f"({entry} & 1).to(tl.int32)")
 
     def steps(self, operands):
         """Yields the position along K, inside each of one or two loops. `operands` are (matrix, corner, axis)."""
@@ -204,7 +236,8 @@ class Matmul:
         place = w.places[0][0]
         loaded = f"(tl.load({w.array('x', 'int32', w.places[0][1], 9)} + {place}) & 3)"
         middle = w.let("middle", f"tl.minimum({w.pick(place, f'{place} + 1', w.number(2), loaded)}, {count})")
-        spans = w.pick(*[[("0", count)]] * 4, [("0", middle)], [(middle, count)], [("0", middle), (middle, count)])
+        whole = [[("0", count)]] * (12 if self.has_experts else 4)
+        spans = w.pick(*whole, [("0", middle)], [(middle, count)], [("0", middle), (middle, count)])
         for first, last in spans:
             counter, options = w.name("k"), w.pick("", "", "", "", ", num_stages=2", ", num_stages=5")
             kind = w.pick("steps", "steps", "elements", "elements", "backwards")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from tilekit._codegen import argsort, arithmetic, combine, control, dot, gather, memory  # noqa: F401  (for their rules)
+from tilekit._codegen import arithmetic, combine, control, dot, gather, memory, tables  # noqa: F401  (for their rules)
 from tilekit._codegen.emitter import Emitter, quote
 from tilekit._codegen.state import Lowering, register_type
 from tilekit._codegen.target_lowering import TargetLowering

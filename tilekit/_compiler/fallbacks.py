@@ -17,6 +17,7 @@ _SCHEDULES_TO_DROP = (
     "repeats",
     "pingpong",
     "overlap",
+    "regroup",
     "persistent",
     "multicast",
     "producer",
@@ -77,7 +78,7 @@ class Fallbacks:
         largest = max(failed.prefetches, key=lambda loop: loop.stages * loop.stage_bytes, default=None)
         # A producer's buffers, and those that TMA stores go through, live longer than a pipelined loop's.
         # Without persistence, an epilogue can at least take over the producer's.
-        long_lived = "persistent", "producer", "tma"
+        long_lived = "regroup", "persistent", "producer", "tma"
         if self._drop(failed, long_lived, "to save shared memory.", "Use smaller tiles or fewer stages."):
             return True
         if largest:

@@ -20,7 +20,7 @@ from tilekit._errors import Location
 from tilekit._interpreter.handlers import HANDLERS
 from tilekit._interpreter.tiles import dense, dtype_of, spread
 from tilekit._ir import Block, Effect, Function, Op, Value
-from tilekit._ir.gpu_ops import ARGSORT
+from tilekit._ir.gpu_ops import ARGSORT, SCATTER
 from tilekit._ir.loops import ForOp, changes_in
 from tilekit._ir.types import wrap
 from tilekit._memory import Array
@@ -227,6 +227,8 @@ class Points:
         """What the kernel's argsort leaves in this buffer, which is the same in every block."""
         if self.parent:
             return self.parent._sorted(order)
+        if any(op.name == SCATTER and op["buffer"] is order for op in self.block.walk()):
+            return np.zeros(order.shape, np.int32)  # regrouped programs are estimated in the grid's order
         sort = next((op for op in self.block.walk() if op.name == ARGSORT and op["order"] is order), None)
         if not sort or not (filling := sort["keys"].op) or not filling.operands:
             raise Unknown

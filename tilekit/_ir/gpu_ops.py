@@ -5,7 +5,7 @@ from __future__ import annotations
 from tilekit._ir.core import Op, Value
 from tilekit._ir.definition import Effect, MbarrierAction, declare, require
 from tilekit._ir.tile_ops import check_block_access, check_dot, check_flows, is_integer, no_results
-from tilekit._ir.types import I1, I32, I64, BufferType, PointerType, with_true_shape
+from tilekit._ir.types import I1, I32, I64, BufferType, PointerType, TensorType, with_element, with_true_shape
 from tilekit._layouts import Encoding, SwizzledShared
 
 _ASYNC = Effect.SHARED | Effect.SYNC
@@ -15,7 +15,7 @@ WGMMA, WGMMA_WAIT = "ttng.warp_group_dot", "ttng.warp_group_dot_wait"
 TMA_STORE, TMA_STORE_WAIT = "ttng.async_tma_copy_local_to_global", "ttng.async_tma_store_wait"
 PROXY_FENCE = "ttng.fence_async_shared"
 LOCAL_GATHER = "ttg.local_gather"
-ARGSORT, BUFFER_ELEMENT = "tk.argsort", "tk.buffer_element"
+ARGSORT, SCATTER, BUFFER_ELEMENT = "tk.argsort", "tk.scatter", "tk.buffer_element"
 KEYS_AT_ONCE = 16
 
 
@@ -114,6 +114,17 @@ def _argsort(op: Op) -> None:
     require(op["keys"].element is op["count"].type is I32, "its keys and its count must be i32")
     require(op["keys"].shape == op["order"].shape, "its buffers must be equally long")
     require(op["keys"].shape[0] % KEYS_AT_ONCE == 0, f"its buffers must hold a multiple of {KEYS_AT_ONCE} elements")
+    no_results(op)
+
+
+@declare(SCATTER, "buffer indices values mask", effects=Effect.SHARED, writes=("buffer",))
+def _scatter(op: Op) -> None:
+    """No two indices that the mask keeps are equal."""
+    _check_plain_integers(op["buffer"])
+    indices, values, mask = op.operands[1:]
+    require(isinstance(indices.type, TensorType) and indices.element is I32, "its indices must be a tile of i32")
+    require(values.type == with_element(indices.type, op["buffer"].element), "its values must match its indices")
+    require(mask.type == with_element(indices.type, I1), "its mask must match its indices")
     no_results(op)
 
 

@@ -125,10 +125,23 @@ class Accumulation(NamedTuple):
         return self.result.op is self.loop.loop.op
 
 
+class Routing(NamedTuple):
+    """A table that chooses the weights of each row of programs, and how the kernel finds its row in the grid."""
+
+    entry: Value  # of the table
+    loop: Op  # that reads the weights
+    column_axis: int | None = (
+        None  # of the grid. With none, the first axis goes through bands of rows, column by column
+    )
+    band_rows: Value | None = None  # None for one
+    band_programs: Value | None = None  # None for the whole axis
+
+
 class Persistence(NamedTuple):
     uneven_axis: int | None = None  # of the grid, along which programs grow or shrink steadily
     sorted_axes: tuple[int, ...] = ()  # or those along which they differ in other ways, and so are sorted by length
     loops: tuple[Op, ...] = ()  # whose iterations make up that length
+    routing: Routing | None = None  # by which the programs are regrouped
 
 
 @dataclass(eq=False)

@@ -60,7 +60,8 @@ def _expand_roles(
     function: Function, schedule: KernelSchedule, producer: Producer, loops: Sequence[LoopSchedule], context: Context
 ) -> None:
     location = next(loop.loop.op.location for loop in loops if loop.produced)
-    prelude = loop_over_programs(function, schedule.persistence, location) if schedule.persistence else []
+    threads = context.options.num_warps * context.target.warp_size
+    prelude = loop_over_programs(function, schedule.persistence, threads, location) if schedule.persistence else []
     if schedule.shared_budget:
         function.attrs["tk.shared_budget"] = schedule.shared_budget
     roles = Roles(function, producer, schedule.mma_dots, location, context)

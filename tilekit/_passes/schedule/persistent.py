@@ -10,20 +10,23 @@ from tilekit._ir import Block, Builder, Function, Op, Value, substitute
 from tilekit._ir.loops import ForOp, controls_of
 from tilekit._ir.rewriter import build_if
 from tilekit._ir.types import I32
-from tilekit._passes.schedule.data import Persistence
+from tilekit._passes.schedule.data import Persistence, Routing
 from tilekit._passes.schedule.grid import grid_extents, product, unravel
 from tilekit._passes.schedule.longest_first import deal_programs, sort_programs
 from tilekit._passes.schedule.program_lengths import can_foresee
 from tilekit._passes.schedule.reasons import Unscheduled
+from tilekit._passes.schedule.regroup import deal_regrouped, regroup_programs
 from tilekit._reasons import Declined
 
 
-def plan_persistence(dot_loops: Sequence[Op]) -> Persistence | Declined | None:
+def plan_persistence(dot_loops: Sequence[Op], routing: Routing | None) -> Persistence | Declined | None:
     """None if the kernel already loops over its tiles. Blocks get fixed shares, so programs' lengths must be known."""
     controls = {op for loop in dot_loops for op in [loop, *loop.ancestors()]}
     deciding = _sources(value for op in controls for value in controls_of(op))
     if any(op.name == "tt.get_num_programs" for op in deciding) or any(op.attrs.get("tt.flatten") for op in controls):
         return None
+    if routing:
+        return Persistence(routing=routing)
     # A number that all programs load from one place is as good as an argument.
     has_own_number = any(op.name == "tt.load" and _grid_axes(_sources(op.operands)) for op in deciding)
     uneven = _grid_axes(_sources(value for op in controls if op.name == "scf.for" for value in controls_of(op)))
@@ -51,14 +54,23 @@ def _grid_axes(ops: Iterable[Op]) -> set[int]:
     return {op.attrs["axis"] for op in ops if op.name == "tt.get_program_id"}
 
 
-def loop_over_programs(function: Function, persistence: Persistence, location: Location) -> list[Op]:
+def loop_over_programs(function: Function, persistence: Persistence, threads: int, location: Location) -> list[Op]:
     """Gives the ops that must run once, ahead of all roles. They are not yet in the function."""
     body, prelude, axes = function.body, Block(), persistence.sorted_axes
     order = sort_programs(Builder(prelude, location), axes, persistence.loops) if axes else None
+    routing = persistence.routing
+    distances = regroup_programs(Builder(prelude, location), routing, threads) if routing else None
     *ops, end = body.ops
     body.ops = []
     builder = Builder(body, location)
-    builder, program = deal_programs(builder, axes, order) if order else _in_turn(builder, persistence.uneven_axis)
+    if order:
+        builder, program = deal_programs(builder, axes, order)
+    elif distances:
+        extents = grid_extents(builder)
+        builder, number = deal_regrouped(builder, distances)
+        program = _unravel_if_needed(builder, number, extents)
+    else:
+        builder, program = _in_turn(builder, persistence.uneven_axis)
     for op in ops:
         builder.insert(op)
     body.append(end)

@@ -41,7 +41,9 @@ from tilekit._passes.schedule.persistent import plan_persistence
 from tilekit._passes.schedule.plain_loops import loads_worth_prefetching, recurrence_stages
 from tilekit._passes.schedule.reasons import Unscheduled, disabled
 from tilekit._passes.schedule.registers import available_registers, delayed_registers, peak_registers
+from tilekit._passes.schedule.regroup import DISTANCES
 from tilekit._passes.schedule.requested_dots import obstacle_to_requests
+from tilekit._passes.schedule.routing import find_routing
 from tilekit._passes.schedule.transport import choose_transports
 from tilekit._reasons import Declined
 
@@ -104,6 +106,8 @@ class _Planner:
             other_bytes = self.consumer_bytes(produced)
             if schedule.persistence and schedule.persistence.sorted_axes:
                 other_bytes += size_in_bytes(ORDER)
+            if schedule.persistence and schedule.persistence.routing:
+                other_bytes += size_in_bytes(DISTANCES)
             staging_bytes = self.backend.staging_bytes(self.function, context)
             sizing.fit_producer(schedule, schedule.producer, other_bytes + staging_bytes, context)
             registers = max(self.registers.values())
@@ -314,10 +318,11 @@ class _Planner:
         return max(of_loops + [sizing.operand_bytes(dot, produced) for dot in other_dots])
 
     def choose_persistence(self) -> None:
-        dot_loops = [loop.loop.op for loop in self.schedule.loops if loop.produced]
+        loops = [loop for loop in self.schedule.loops if loop.produced]
         if not self.context.allows("persistent"):
             return
-        persistence, location = plan_persistence(dot_loops), dot_loops[0].location
+        routing, location = find_routing(loops) if self.context.allows("regroup") else None, loops[0].loop.op.location
+        persistence = plan_persistence([loop.loop.op for loop in loops], routing)
         if isinstance(persistence, Declined):
             self.context.decline(location, "The kernel is not made persistent", persistence, "persistent")
         elif isinstance(persistence, Persistence):

@@ -16,6 +16,7 @@ from tilekit._analysis.slices import backward_slice
 from tilekit._backends.registry import backend_of
 from tilekit._context import Context
 from tilekit._ir import Builder, Effect, Function, Op, Value, effects_of, substitute
+from tilekit._ir.gpu_ops import BUFFER_ELEMENT
 from tilekit._ir.loops import changes_in
 from tilekit._ir.rewriter import build_if, enclosing
 from tilekit._ir.tile_ops import DIVISIONS, is_volatile
@@ -108,7 +109,8 @@ def _scalar_prologue(nest: TileLoop, ordering: Ordering) -> list[Op]:
     for op in tiles.body.ops[: tiles.body.ops.index(enclosing(tiles.body, nest.guard))]:
         if may_explain_faults(op):
             break
-        is_repeatable = not ordering.obstacle(op) if op.name == "tt.load" else effects_of(op) is Effect.NONE
+        is_pure = effects_of(op) is Effect.NONE or op.name == BUFFER_ELEMENT  # no role writes such a buffer
+        is_repeatable = not ordering.obstacle(op) if op.name == "tt.load" else is_pure
         has_operands = all(value in known or not changes_in(tiles.op, value) for value in op.inputs())
         if is_repeatable and has_operands and not any(value.shape for value in op.results):
             known.update(op.results)
@@ -118,5 +120,6 @@ def _scalar_prologue(nest: TileLoop, ordering: Ordering) -> list[Op]:
 
 def _is_slow(op: Op) -> bool:
     return any(
-        inner.name == "tt.load" or (inner.name in DIVISIONS and inner["rhs"].constant is None) for inner in op.walk()
+        inner.name in ("tt.load", BUFFER_ELEMENT) or (inner.name in DIVISIONS and inner["rhs"].constant is None)
+        for inner in op.walk()
     )

@@ -58,11 +58,11 @@ class ProgramLengths:
         if holder.name == "scf.for":
             return builder.arith("minui", builder.arith("muli", outer, self._trips(ForOp(holder))), _LONGEST)
         choices = (outer, never) if block is holder.regions[0] else (never, outer)
-        return builder.select(self._tile(holder["condition"]), *choices)
+        return builder.select(self.tile_of(holder["condition"]), *choices)
 
     def _trips(self, loop: ForOp) -> Value:
         builder = self._builder
-        lower, upper, step = map(self._tile, (loop.lower, loop.upper, loop.step))
+        lower, upper, step = map(self.tile_of, (loop.lower, loop.upper, loop.step))
         last = builder.arith("subi", builder.arith("subi", upper, lower), 1)
         trips = builder.arith("addi", builder.arith("divui", last, builder.arith("maxui", step, 1)), 1)
         trips = builder.select(builder.compare("slt", lower, upper), trips, builder.constant(0, trips.type))
@@ -74,7 +74,8 @@ class ProgramLengths:
     def _runs(self, op: Op) -> Value:
         return self._builder.compare("ne", self._executions_of(op.block), 0)
 
-    def _tile(self, value: Value) -> Value:
+    def tile_of(self, value: Value) -> Value:
+        """What each program would find for one of its scalars."""
         if value not in self._tiles:
             self._compute(value)
         return self._tiles[value]
@@ -90,16 +91,16 @@ class ProgramLengths:
         elif op.name == "tt.get_program_id":
             self._tiles[value] = self._program_ids[op.attrs["axis"]]
         elif op.name == "tk.hint":
-            self._tiles[value] = self._tile(op["src"])
+            self._tiles[value] = self.tile_of(op["src"])
         elif op.name == "scf.if":
-            choices = (self._tile(region.terminator.operands[op.results.index(value)]) for region in op.regions)
-            self._tiles[value] = builder.select(self._tile(op["condition"]), *choices)
+            choices = (self.tile_of(region.terminator.operands[op.results.index(value)]) for region in op.regions)
+            self._tiles[value] = builder.select(self.tile_of(op["condition"]), *choices)
         else:
             self._tiles[value] = builder.value(op.name, self._guarded_operands(op), self._type_of(value), **op.attrs)
 
     def _guarded_operands(self, op: Op) -> list[Value]:
         """A program that would not reach a load or a division has nothing valid to give it."""
-        builder, operands = self._builder, list(map(self._tile, op.operands))
+        builder, operands = self._builder, list(map(self.tile_of, op.operands))
         if op.name == "tt.load":
             pointers, mask, other = operands[0], operands[1:2], operands[2:]
             return [pointers, builder.arith("andi", self._runs(op), *mask) if mask else self._runs(op), *other]

@@ -30,6 +30,9 @@ def report(schedule: KernelSchedule, context: Context) -> None:
         _applied(context, "producer", first.loop.op, message)
         if schedule.persistence:
             _applied(context, "persistent", first.loop.op, _sharing_of(schedule.persistence))
+        if schedule.persistence and schedule.persistence.routing and (table := schedule.persistence.routing.entry.op):
+            message = "Programs are reordered, so that those that load the same number here share their weights in L2."
+            _applied(context, "regroup", table, message)
     for each in schedule.accumulations:
         buffers = "two buffers" if each.channel.depth > 1 else "one buffer"
         for dot in each.dots:

@@ -1,4 +1,4 @@
-"""Sorts a few hundred keys in shared memory. Each thread counts those above its own, which needs no barriers."""
+"""The small tables in shared memory that tell a persistent kernel's blocks which programs to run."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ from functools import partial
 from tilekit._codegen.emitter import Reg
 from tilekit._codegen.state import Lowering, Tile, register_type, rule
 from tilekit._ir import Op
-from tilekit._ir.gpu_ops import ARGSORT, BUFFER_ELEMENT, KEYS_AT_ONCE
+from tilekit._ir.gpu_ops import ARGSORT, BUFFER_ELEMENT, KEYS_AT_ONCE, SCATTER
 
 _KEY_BYTES, _KEYS_IN_LOAD = 4, 4
 
 
 @rule(ARGSORT)
 def _argsort(state: Lowering, op: Op) -> None:
+    """Each thread counts the keys above its own, which needs no barriers."""
     emit, threads = state.emit, state.team.warps * state.target.warp_size
     for first in range(0, op["keys"].shape[0], threads):
         number = emit.add(state.team.thread, first)
@@ -35,6 +36,15 @@ def _place(state: Lowering, op: Op, number: Reg) -> None:
     (rank,) = emit.loop([zero, state.scalar(op["count"]), step], [zero], count_higher)
     place = _address(state, state.scalar(op["order"]), rank, index.bytes)
     state.primitives.store_shared(place, [emit.resize(number, register_type(index))], None)
+
+
+@rule(SCATTER)
+def _scatter(state: Lowering, op: Op) -> None:
+    layout, buffer = state.register_layout(op["indices"]), state.scalar(op["buffer"])
+    is_owner = state.owner(layout.lane + layout.warp)
+    for index, value, is_kept in zip(*(state[op[name]] for name in ("indices", "values", "mask"))):
+        address = _address(state, buffer, index, op["buffer"].element.bytes)
+        state.primitives.store_shared(address, [value], state.emit.both(is_owner, is_kept))
 
 
 @rule(BUFFER_ELEMENT)
