@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from devices.test_multiples_of_8 import product
 from runtime.kernels import blocks, copy_block, put, scale
 from runtime.mocked import installed_mock
 
@@ -79,6 +80,17 @@ def test_the_generated_launcher_specializes_as_the_ordinary_path_does(torch, gpu
         compiled = warmed(kernel, lambda: kernel[blocks](x[start:], out, n, factor=factor, num_warps=1))  # noqa: B023
         assert compiled is kernel.compile(x[start:], out, n, factor, num_warps=1)
         assert out.tolist() == [factor * (start + i) for i in range(n)] + [0] * (200 - n)
+
+
+@pytest.mark.gpu("cuda")
+@with_torch
+def test_the_generated_launcher_tells_multiples_of_8_apart(torch, gpu):
+    kernel, seen = tk.jit(product.fn), set()
+    for n in 24, 20, 32:
+        a, b, out = (gpu(torch.ones(shape, dtype=torch.float16)) for shape in ((4, 32), (32, n), (4, n)))
+        seen.add(warmed(kernel, lambda: kernel[1, 1](a, b, out, 4, (n, 32))))  # noqa: B023
+        assert out.tolist() == [[32] * n] * 4
+    assert len(seen) == 3
 
 
 @pytest.mark.gpu("cuda")

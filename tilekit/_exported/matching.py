@@ -18,6 +18,7 @@ from tilekit._frontend import (
 )
 from tilekit._kernel_file.arguments import portable
 from tilekit._runtime.options import OPTION_NAMES
+from tilekit._runtime.specialization_rules import ALIGNMENT, HALF_ALIGNMENT
 from tilekit._runtime.specialize import Call, Signature, types_of
 
 _ANY_INT32 = ValueSpec(dtypes.int32)
@@ -49,14 +50,15 @@ def constant_key(value: Any) -> str:
 
 
 def assumptions(signature: Signature) -> int:
-    """How many facts about the run-time values it counts on."""
-    specs = [spec for _, spec in leaves_of(signature.specs)]
-    return sum(
-        isinstance(spec, OneSpec)
-        or (isinstance(spec, ValueSpec) and (spec.divisibility > 1 or spec.is_one))
-        or (isinstance(spec, DescriptorSpec) and spec.aligned_rows)
-        for spec in specs
-    )
+    """How much it counts on of the run-time values. A multiple of 8 counts half as much as any other fact."""
+
+    def weight(spec: ArgumentSpec) -> int:
+        if isinstance(spec, ValueSpec) and not spec.is_one:
+            return min(spec.divisibility, ALIGNMENT) // HALF_ALIGNMENT
+        is_fact = isinstance(spec, OneSpec | ValueSpec) or (isinstance(spec, DescriptorSpec) and spec.aligned_rows)
+        return 2 * is_fact
+
+    return sum(weight(spec) for _, spec in leaves_of(signature.specs))
 
 
 def _serves(built: ArgumentSpec, given: ArgumentSpec) -> bool:
@@ -77,8 +79,11 @@ def _block_of(spec: DescriptorSpec) -> tuple[Any, ...]:
     return spec.element, spec.block_shape, spec.padding, portable(spec.layout)
 
 
-def in_words(spec: ArgumentSpec, is_given: bool = False) -> str:
-    """What is not known of an argument that was given is false of it. A specialization just does not count on it."""
+def in_words(spec: ArgumentSpec, is_given: bool = False, factor: int = 0) -> str:
+    """What is not known of an argument that was given is false of it. A specialization just does not count on it.
+
+    For an integer, `factor` is the one to speak of, if not its own.
+    """
     match spec:
         case ConstantSpec():
             return repr(portable(spec.value))
@@ -97,7 +102,8 @@ def in_words(spec: ArgumentSpec, is_given: bool = False) -> str:
             return "a bool" if spec.type.is_bool() else f"a float ({spec.type})"
         case ValueSpec():
             what = f"an integer ({spec.type})"
-            fact, holds = f" that is {{}}a multiple of {max(spec.divisibility, 16)}", spec.divisibility > 1
+            factor = factor or max(spec.divisibility, HALF_ALIGNMENT)
+            fact, holds = f" that is {{}}a multiple of {factor}", spec.divisibility >= factor
     return what + (fact.format("" if holds else "not ") if holds or is_given else "")
 
 
@@ -106,7 +112,8 @@ def _differences(name: str, built: ArgumentSpec, given: ArgumentSpec) -> Iterato
         for at, pair in enumerate(zip(built.items, given.items)):
             yield from _differences(f"{name}[{at}]", *pair)
     elif not _serves(built, given):
-        yield f"{name} is {in_words(given, is_given=True)}, but was exported as {in_words(built)}."
+        factor = built.divisibility if isinstance(built, ValueSpec) and built.divisibility > 1 else ALIGNMENT
+        yield f"{name} is {in_words(given, is_given=True, factor=factor)}, but was exported as {in_words(built)}."
 
 
 def _shape_of(spec: TupleSpec) -> tuple[Any, ...]:

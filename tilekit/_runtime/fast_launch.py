@@ -198,7 +198,7 @@ class _Branch:
             raise _Unsuited
         else:
             width = rules.INTEGER_TYPE_NAME if declared is None else rules.fits_in(declared)
-            self._key += [width.source(variable), rules.IS_ALIGNED.source(variable)]
+            self._key += [width.source(variable), rules.DIVISIBILITY.source(variable)]
             if on_one:
                 self._key.append(rules.IS_ONE.source(variable))
             if on_one and declared is None:

@@ -12,6 +12,7 @@ from tilekit._frontend import Kernel
 from tilekit._ir import Module
 from tilekit._runtime.compiled import CompiledKernel, public_kernel
 from tilekit._runtime.hooks import compile_hooks
+from tilekit._runtime.multiples_of_8 import keeping, multiples_of_8, worth_keeping
 from tilekit._runtime.specialize import Signature
 from tilekit._runtime.variants import Variant
 from tilekit._targets import Target
@@ -24,7 +25,8 @@ class KernelCache:
         self.latest: CompiledKernel | None = None  # compiled or launched
         self.fast_launches: dict[Any, Any] = {}  # the fast launch path's table, which must go when the variants do
         self._kernel, self._build = kernel, build
-        self._variants: dict[Any, Variant] = {}
+        self._variants: dict[Any, Variant] = {}  # by their own signatures
+        self._by_call: dict[Any, Variant] = {}  # by those of the calls that they serve
         self._fingerprint = ""
         self._lock = fork_safe_lock()
 
@@ -33,22 +35,47 @@ class KernelCache:
 
     def clear(self) -> None:
         with self._lock:
-            self._variants.clear()
-            self.fast_launches.clear()
+            self._drop_all()
 
     def variant(self, signature: Signature, target: Target) -> Variant:
         """The front end has run for it. The passes run when they are needed."""
         with self._lock:
             if self._fingerprint != self._kernel.fingerprint():
-                self._variants.clear()
-                self.fast_launches.clear()
+                self._drop_all()
                 self._fingerprint = self._kernel.fingerprint()  # last, so that a fork in between leaves nothing stale
             key = (signature.key(), target.name)
-            if key not in self._variants:
-                began = time.perf_counter()
-                source = Stage("frontend", self._build(signature, target), time.perf_counter() - began)
-                self._variants[key] = Variant(source, target, signature, self._kernel)
-                for hook in compile_hooks:
-                    hook(self._variants[key])
-            self.latest = public_kernel(self._variants[key])
-            return self._variants[key]
+            if key not in self._by_call:
+                self._by_call[key] = self._registered(self._best_for(signature, target))
+            self.latest = public_kernel(self._by_call[key])
+            return self._by_call[key]
+
+    def _best_for(self, signature: Signature, target: Target) -> Variant:
+        """It counts on an integer being a multiple of 8 only where that pays."""
+        plain = self._found_or_built(keeping(signature, ()), target)
+        if not (candidates := multiples_of_8(signature)) or not plain.compilation.has_dots():
+            return plain
+        whole = self._found_or_built(signature, target)
+        kept = worth_keeping(whole.compilation.function(), candidates)
+        if kept == candidates:
+            return whole
+        return self._found_or_built(keeping(signature, kept), target) if kept else plain
+
+    def _found_or_built(self, signature: Signature, target: Target) -> Variant:
+        if found := self._variants.get((signature.key(), target.name)):
+            return found
+        began = time.perf_counter()
+        source = Stage("frontend", self._build(signature, target), time.perf_counter() - began)
+        return Variant(source, target, signature, self._kernel)
+
+    def _registered(self, variant: Variant) -> Variant:
+        key = (variant.signature.key(), variant.compilation.context.target.name)
+        if key not in self._variants:
+            self._variants[key] = variant
+            for hook in compile_hooks:
+                hook(variant)
+        return variant
+
+    def _drop_all(self) -> None:
+        self._by_call.clear()
+        self._variants.clear()
+        self.fast_launches.clear()

@@ -209,8 +209,10 @@ class _Sorter:
             case Kind.ARRAY:
                 return self._array(name, value)
 
-    def _divisibility(self, number: int) -> int:
-        return rules.ALIGNMENT if self.on_alignment and rules.IS_ALIGNED.of(number) else 1
+    def _divisibility(self, number: int, type_: dtype) -> int:
+        if not self.on_alignment or (type_.is_ptr() and not rules.IS_ALIGNED.of(number)):
+            return 1
+        return rules.DIVISIBILITY.of(number)
 
     def _number(self, name: str, number: int | float) -> ArgumentSpec:
         declared = self.parameter.type
@@ -226,7 +228,7 @@ class _Sorter:
         if type_ is None or not rules.fits_in(dtypes.uint64 if type_.is_ptr() else type_).of(number):
             raise CompilationError(f"{name} is {number}, which does not fit in {type_ or '64 bits'}.")
         self.values.append(int(number))
-        return ValueSpec(type_, self._divisibility(number), is_one and not type_.is_ptr())
+        return ValueSpec(type_, self._divisibility(number, type_), is_one and not type_.is_ptr())
 
     def _array(self, name: str, array: Any) -> ArgumentSpec:
         view, element = _typed_view(name, array)
@@ -239,7 +241,7 @@ class _Sorter:
             raise CompilationError(f"{name} is declared {declared.mangle()}, but holds {element}.", remedy=remedy)
         self.values.append(view)
         type_ = declared or pointer_type(element, const=self.parameter.is_const)
-        return ValueSpec(type_, self._divisibility(int(view)))
+        return ValueSpec(type_, self._divisibility(int(view), type_))
 
     def _descriptor(self, name: str, descriptor: Any) -> ArgumentSpec:
         view, element = _typed_view(name, descriptor.base)

@@ -11,6 +11,7 @@ from tilekit._frontend import ArgumentSpec, ConstantSpec, ConstexprFunction, Tup
 from tilekit._frontend.dependencies import Traced as JITCallable
 from tilekit._runtime.arrays import MockTensor, TensorWrapper, as_mock, reinterpret
 from tilekit._runtime.jit import JITFunction, KernelInterface, jit
+from tilekit._runtime.specialization_rules import ALIGNMENT
 from tilekit._runtime.specialize import specialize_argument
 from tilekit._runtime.triton_surface import KernelParam, spelled_type
 from tilekit.compat._triton._utils import find_paths_if, get_iterable_path
@@ -55,7 +56,7 @@ def specialization_of(spec: ArgumentSpec) -> tuple[Any, Any]:
     if isinstance(spec, ConstantSpec):
         return spelled_type(spec), spec.value
     if isinstance(spec, ValueSpec) and not (spec.type.is_floating() or spec.type.is_bool()):
-        return spelled_type(spec), "D" if spec.divisibility > 1 else ""
+        return spelled_type(spec), "D" if spec.divisibility >= ALIGNMENT else ""
     return spelled_type(spec), None
 
 

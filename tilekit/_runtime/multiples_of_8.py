@@ -1,0 +1,67 @@
+"""Specializes a kernel with dots on the integers that are multiples of 8 but not of 16, where that widens an access.
+
+Eight 16-bit elements fill a vector, and let a matrix go by cp.async or TMA. Without that, a matmul is several times
+slower. A multiple of 8 that widens nothing counts as unaligned, since telling it apart would only cost a compilation.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from tilekit._analysis import access_width, axis_info
+from tilekit._frontend import ArgumentSpec, TupleSpec, ValueSpec
+from tilekit._ir import Function
+from tilekit._ir.types import is_matrix
+from tilekit._runtime.specialization_rules import HALF_ALIGNMENT
+from tilekit._runtime.specialize import Signature, types_of
+
+
+def multiples_of_8(signature: Signature) -> list[int]:
+    """Their positions among the run-time values."""
+    found, position = [], 0
+    for spec in _leaves(signature.specs.values()):
+        if _is_multiple_of_8(spec):
+            found.append(position)
+        position += len(types_of(spec))
+    return found
+
+
+def keeping(signature: Signature, positions: Collection[int]) -> Signature:
+    """The signature, with only these of its multiples of 8 known as such."""
+    remaining = iter(multiples_of_8(signature))
+
+    def kept(spec: ArgumentSpec) -> ArgumentSpec:
+        if isinstance(spec, TupleSpec):
+            return replace(spec, items=tuple(map(kept, spec.items)))
+        if isinstance(spec, ValueSpec) and _is_multiple_of_8(spec) and next(remaining) not in positions:
+            return replace(spec, divisibility=1)
+        return spec
+
+    return replace(signature, specs={name: kept(spec) for name, spec in signature.specs.items()})
+
+
+def worth_keeping(function: Function, positions: Sequence[int]) -> list[int]:
+    """Those without which some access to a matrix would be narrower. The function is compiled for them all."""
+    accesses = [op for op in function.body.walk() if op.name in ("tt.load", "tt.store") and is_matrix(op["ptr"].type)]
+
+    def widths(known: Sequence[int]) -> list[int]:
+        facts = [{} if at in positions and at not in known else each for at, each in enumerate(function.argument_attrs)]
+        info = axis_info(replace(function, argument_attrs=facts))
+        along = ((op, axis) for op in accesses for axis in range(len(op["ptr"].shape)))
+        return [access_width(info, op["ptr"], op.get("mask"), axis) for op, axis in along]
+
+    kept, widest = list(positions), widths(positions)
+    for position in positions:
+        if widths(others := [at for at in kept if at != position]) == widest:
+            kept = others
+    return kept
+
+
+def _leaves(specs: Collection[ArgumentSpec]) -> Iterator[ArgumentSpec]:
+    for spec in specs:
+        yield from _leaves(spec.items) if isinstance(spec, TupleSpec) else [spec]
+
+
+def _is_multiple_of_8(spec: ArgumentSpec) -> bool:
+    return isinstance(spec, ValueSpec) and spec.divisibility == HALF_ALIGNMENT
