@@ -1,6 +1,6 @@
 """Hides a tile's store behind the next tile's dots.
 
-The finished tile stays in registers, and each early iteration of the next inner loop sends a part of it. This runs
+The finished tile stays in registers, and iterations of the next inner loop each send a part of it. This runs
 after layouts are assigned, since they decide what a part is. A store is deferred if:
 
 1. It is in a loop over tiles, perhaps in a branch, and needs no order with the kernel's other accesses.
@@ -99,7 +99,7 @@ class _Deferral:
             return
         self.rewrite()
         context.applied.add("overlap")
-        message = "This store is deferred, so that it overlaps the next tile's first dots."
+        message = "This store is deferred, so that it overlaps the next tile's dots."
         context.remark("applied", location, message, pass_name="overlap")
 
     def rewrite(self) -> None:
@@ -116,6 +116,8 @@ class _Deferral:
 
         part, builder = inner.carry(first_part, "part"), inner.at_end()
         following = builder.arith("minsi", builder.arith("addi", part.argument, 1), end)
+        if self.stripes:
+            following = builder.select(self.is_due(builder), following, part.argument)
         self.send(builder, waiting, part.argument, following)
         inner.set_yielded(part.argument, following)
         for region, value in zip(guard.regions, (part.result, first_part)):
@@ -124,6 +126,18 @@ class _Deferral:
         last_part, *last = (variable.result for variable in variables)
         self.send(Builder.after(tiles.op), last, last_part, end)
         erase(self.store)
+
+    def is_due(self, builder: Builder) -> Value:
+        """All blocks end their tiles together. Sent at once, their stores would crowd the loads out of DRAM.
+
+        So the parts are spread over the loop. TMA's stores gain nothing from that.
+        """
+        inner, before = self.nest.inner, Builder.before(self.nest.inner.op)
+        interval = before.arith("divui", before.arith("subi", inner.upper, inner.lower), self.parts)
+        due = inner.carry(inner.lower, "due").argument
+        is_due = builder.compare("sge", inner.induction_var, due)
+        inner.set_yielded(due, builder.select(is_due, builder.arith("addi", inner.induction_var, interval), due))
+        return is_due
 
     def send(self, builder: Builder, kept: Sequence[Value], begin: Value, stop: Value) -> None:
         def send_parts(inside: Builder) -> list[Value]:
@@ -141,7 +155,7 @@ class _Deferral:
             return inside.insert(store).results
 
         builder.location = self.store.location
-        build_if(builder, builder.compare("slt", begin, self.parts), send_parts)
+        build_if(builder, builder.compare("slt", begin, stop), send_parts)
 
 
 def _is_worth_repeating(op: Op) -> bool:

@@ -35,7 +35,7 @@ _PURPOSES = {
     "assign-layouts": "gives every other tile a layout, and inserts the conversions that remain.",
     "stage-stores": "sends stored tiles through shared memory to TMA or TDM.",
     "prepare-tiles": "locates a block's next tile, and loads small parts of the epilogue, while dots run.",
-    "defer-stores": "spreads a tile's store over the next tile's first dots.",
+    "defer-stores": "spreads a tile's store over the next tile's dots.",
     "allocate-shared": "gives each buffer its place in shared memory.",
     "insert-barriers": "adds the barriers that keep threads from racing on shared memory.",
     "insert-fences": "adds the fences that order asynchronous copies and the threads' own accesses.",
