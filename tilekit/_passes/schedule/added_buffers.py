@@ -77,7 +77,7 @@ def add_buffers(
     bodies = {loop.loop.body for loop in loops}
     channels = list(dict.fromkeys(each.channel for each in producer.transfers if each.loads[0].op.block in bodies))
     present = max(channel.depth for channel in channels)
-    used = sizing.SPARE_BYTES + sum(channel.depth * channel.slot_bytes for channel in producer.channels)
+    used = sizing.SPARE_BYTES + producer.shared_bytes
     used += consumer_bytes + epilogue_bytes(function, schedule.loops) + _store_bytes(function, context)
 
     def fitting(blocks: int) -> int:

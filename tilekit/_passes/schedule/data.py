@@ -108,6 +108,10 @@ class Producer:
         return list(dict.fromkeys(transfer.channel for transfer in self.transfers))
 
     @property
+    def shared_bytes(self) -> int:
+        return sum(channel.depth * channel.slot_bytes for channel in self.channels)
+
+    @property
     def pointer_channels(self) -> list[Channel]:
         return [channel for channel in self.channels if not all(lane.copy.takes_descriptor for lane in channel.lanes)]
 
@@ -141,6 +145,7 @@ class Persistence(NamedTuple):
     uneven_axis: int | None = None  # of the grid, along which programs grow or shrink steadily
     sorted_axes: tuple[int, ...] = ()  # or those along which they differ in other ways, and so are sorted by length
     loops: tuple[Op, ...] = ()  # whose iterations make up that length
+    evens_rounds: bool = False  # programs are equally long, and some blocks idle so that the last round is as full
     routing: Routing | None = None  # by which the programs are regrouped
 
 

@@ -34,7 +34,7 @@ def plan_persistence(dot_loops: Sequence[Op], routing: Routing | None) -> Persis
     compares_axes = any(op.name == "arith.cmpi" and len(_grid_axes(_sources(op.operands))) > 1 for op in deciding)
     if has_own_number or compares_axes or (uneven and len(_grid_axes(deciding)) > 1):
         return _sorted_by_length(dot_loops, controls)
-    return Persistence(uneven.pop() if uneven else None)
+    return Persistence(uneven.pop() if uneven else None, evens_rounds=not _grid_axes(deciding))
 
 
 def _sorted_by_length(dot_loops: Sequence[Op], controls: Iterable[Op]) -> Persistence | Declined:
@@ -55,7 +55,7 @@ def _grid_axes(ops: Iterable[Op]) -> set[int]:
 
 
 def loop_over_programs(function: Function, persistence: Persistence, threads: int, location: Location) -> list[Op]:
-    """Gives the ops that must run once, ahead of all roles. They are not yet in the function."""
+    """Gives the ops that these threads must run once, ahead of all roles. They are not yet in the function."""
     body, prelude, axes = function.body, Block(), persistence.sorted_axes
     order = sort_programs(Builder(prelude, location), axes, persistence.loops) if axes else None
     routing = persistence.routing
@@ -70,7 +70,7 @@ def loop_over_programs(function: Function, persistence: Persistence, threads: in
         builder, number = deal_regrouped(builder, distances)
         program = _unravel_if_needed(builder, number, extents)
     else:
-        builder, program = _in_turn(builder, persistence.uneven_axis)
+        builder, program = _in_turn(builder, persistence.uneven_axis, persistence.evens_rounds)
     for op in ops:
         builder.insert(op)
     body.append(end)
@@ -82,7 +82,7 @@ def loop_over_programs(function: Function, persistence: Persistence, threads: in
     return prelude.ops
 
 
-def _in_turn(builder: Builder, uneven: int | None) -> tuple[Builder, list[Value]]:
+def _in_turn(builder: Builder, uneven: int | None, evens_rounds: bool) -> tuple[Builder, list[Value]]:
     """Along an uneven axis a block takes programs in pairs, one from each end, so that all get as much work."""
     extents = grid_extents(builder)
     blocks, shares = builder.value("tk.num_clusters", [], I32), list(extents)
@@ -91,7 +91,11 @@ def _in_turn(builder: Builder, uneven: int | None) -> tuple[Builder, list[Value]
         half = builder.arith("shrui", builder.arith("addi", extents[uneven], 1), 1)
         shares[uneven] = builder.select(is_paired, half, extents[uneven])
 
-    programs = ForOp.build(builder, [builder.value("tk.cluster_id", [], I32), product(builder, shares), blocks])
+    first, count = builder.value("tk.cluster_id", [], I32), product(builder, shares)
+    if evens_rounds:
+        blocks = _fewest_blocks(builder, count, blocks)
+        first = builder.select(builder.compare("slt", first, blocks), first, count)
+    programs = ForOp.build(builder, [first, count, blocks])
     builder = programs.at_end()
     program = _unravel_if_needed(builder, programs.induction_var, shares)
     if uneven is not None:
@@ -102,6 +106,17 @@ def _in_turn(builder: Builder, uneven: int | None) -> tuple[Builder, list[Value]
         builder = pair.at_end()
         program[uneven] = builder.select(builder.compare("eq", pair.induction_var, 0), far, near)
     return builder, program
+
+
+def _fewest_blocks(builder: Builder, programs: Value, blocks: Value) -> Value:
+    """The fewest that need no more rounds than all would. Each round then draws less from L2, DRAM and the power."""
+
+    def fewest(inside: Builder) -> list[Value]:
+        last = inside.arith("subi", programs, 1)
+        rounds = inside.arith("addi", inside.arith("divui", last, blocks), 1)
+        return [inside.arith("addi", inside.arith("divui", last, rounds), 1)]
+
+    return build_if(builder, builder.compare("sgt", programs, blocks), fewest, lambda _: [blocks]).result
 
 
 def _unravel_if_needed(builder: Builder, number: Value, extents: Sequence[Value]) -> list[Value]:

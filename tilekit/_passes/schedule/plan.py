@@ -112,6 +112,9 @@ class _Planner:
             sizing.fit_producer(schedule, schedule.producer, other_bytes + staging_bytes, context)
             registers = max(self.registers.values())
             add_buffers(self.function, schedule, schedule.producer, self.graphs, other_bytes, registers, context)
+            if schedule.persistence and blocks_by_shared_memory(context.target, schedule.producer.shared_bytes) > 1:
+                # Idle blocks would leave some multiprocessors with more programs than others.
+                schedule.persistence = schedule.persistence._replace(evens_rounds=False)
         return schedule
 
     def choose_loads(self, loops: Sequence[LoopSchedule]) -> None:
