@@ -55,6 +55,24 @@ def test_the_blocks_take_each_experts_programs_in_turn(experts, columns, order):
     assert blocks.min() >= 0
 
 
+@tk.jit(do_not_specialize=["band", "band_rows", "height"])
+def numbered_oddly(x, weights, runs, experts, band, band_rows, height, K):
+    program = tl.program_id(0)
+    expert = tl.load(experts + ((program // band * band_rows + program % height) & 7))
+    sums = tl.sum(routed.expert_product(x, weights, expert, program % 5, K), 1)
+    place = tl.program_id(1) * tl.num_programs(0) + program
+    tl.atomic_add(runs + place * 64 + tl.arange(0, 64), tl.where(sums < 1e6, 1, 0), sem="relaxed")
+
+
+@settings(max_examples=8, deadline=None, derandomize=True)
+@given(st.tuples(st.integers(4, 11), st.integers(1, 2)), *[st.sampled_from([-3, 1, 2, 3, 4, 6, 2**30])] * 3)
+def test_each_program_runs_once_though_its_arithmetic_only_looks_like_the_grouped_order(grid, band, band_rows, height):
+    runs, experts = np.zeros((*grid, 64), np.int32), np.int32([0, 0, 0, 1, 1, 2, 2, 2])
+    with tk.use_device("sim:sm_90"):
+        compiled = numbered_oddly[grid](routed.X, routed.WEIGHTS, runs, experts, band, band_rows % 64, height, 32)
+    assert "tk.scatter" in compiled.asm["ttgir"] and (runs == 1).all()
+
+
 def test_a_launch_of_too_many_rounds_keeps_the_grids_order():
     blocks = blocks_of([0, 0] + [-1] * 200, 4, "quotient")
     assert blocks.ravel().tolist() == [number % BLOCKS for number in range(blocks.size)]

@@ -33,7 +33,10 @@ _SKIPS, _ABSENT = 0, 2  # the keys of rows that do not run the loop. The other k
 
 
 class _Matrix(NamedTuple):
-    """The grid, as rows and columns. It is cut into slabs, and a slab into bands, whose rows change fastest."""
+    """The grid, as rows and columns. Its programs go down the rows of a band, then across, then to the next band.
+
+    The bands start anew in each slab, which is one point of the grid's later axes, such as a batch.
+    """
 
     columns: Value
     band_rows: Value
@@ -44,9 +47,8 @@ class _Matrix(NamedTuple):
         columns, band_rows, slab_rows = (builder.splat(value, row.type) for value in self[:3])
         in_slab = builder.arith("remui", row, slab_rows)
         in_band = builder.arith("remui", in_slab, band_rows)
-        height = builder.arith(
-            "minui", band_rows, builder.arith("subi", slab_rows, builder.arith("subi", in_slab, in_band))
-        )
+        rows_left = builder.arith("subi", slab_rows, builder.arith("subi", in_slab, in_band))
+        height = builder.arith("minui", band_rows, rows_left)  # a slab's last band may have fewer
         band_start = builder.arith("muli", builder.arith("subi", row, in_band), columns)
         return builder.arith("addi", band_start, builder.arith("addi", builder.arith("muli", column, height), in_band))
 
@@ -130,9 +132,8 @@ class _Rows:
         lengths = ProgramLengths(builder, dict(enumerate(program_ids)))
         runs, entry = builder.compare("ne", lengths.iterations_of([routing.loop]), 0), lengths.tile_of(routing.entry)
         if entry.element is not I32:
-            entry = builder.value(
-                "arith.trunci" if entry.element.bits > I32.bits else "arith.extui", [entry], zero.type
-            )
+            cast = "arith.trunci" if entry.element.bits > I32.bits else "arith.extui"
+            entry = builder.value(cast, [entry], zero.type)
         odd = builder.arith("ori", builder.arith("shli", entry, 1), 1)
         return builder.select(self.exists, builder.select(runs, odd, self.constant(_SKIPS)), self.constant(_ABSENT))
 
