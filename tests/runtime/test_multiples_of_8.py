@@ -39,6 +39,11 @@ def test_a_kernel_without_dots_is_specialized_as_in_triton():
     assert scale.compile(x, x, 1000) is scale.compile(x, x, 1001)
 
 
+def test_a_remark_on_a_smaller_factor_names_8():
+    remarks = product.compile(*arguments(72, 84, 104), target="sm_90").remarks()
+    assert remarks["message"].str.contains("84 is not a multiple of 8, the smallest factor").any()
+
+
 def test_it_can_be_declined():
     kernel = tk.jit(product.fn, do_not_specialize_on_alignment=["sizes"])
     assert factors(kernel.compile(*arguments(72, 88, 104))) == [1, 1, 1]

@@ -60,6 +60,7 @@ def _source_text(op: Op) -> str:
 
 class Causes:
     def __init__(self, function: Function, info: InfoMap, examples: Mapping[int, int]) -> None:
+        self.function = function
         self.info, self.distances = info, Distances(info)
         self.arguments = {value: examples.get(at) for at, value in enumerate(function.body.arguments)}
         self.followed: set[Op] = set()  # a loop may lead back to an op
@@ -124,6 +125,8 @@ class Causes:
         example = self.arguments.get(value)
         if example is not None and example % elements == 0:
             text = f"is not a multiple of {_SPECIALISED_ON}, the only factor that arguments are checked for"
+            if example % 8 and any(op.definition.is_dot for op in self.function.body.walk()):
+                text = "is not a multiple of 8, the smallest factor that a kernel with dots is specialized on"
             return self.blame(value, text, f"If it always divides by {elements}, say {_hint(value, elements)}.")
         if example is not None or value.constant is not None:
             return self.blame(value, f"is not a multiple of {elements}", remedy)
