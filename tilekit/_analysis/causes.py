@@ -125,7 +125,7 @@ class Causes:
         example = self.arguments.get(value)
         if example is not None and example % elements == 0:
             text = f"is not a multiple of {_SPECIALISED_ON}, the only factor that arguments are checked for"
-            if example % 8 and any(op.definition.is_dot for op in self.function.body.walk()):
+            if example % 8 and self.function.has_dots():
                 text = "is not a multiple of 8, the smallest factor that a kernel with dots is specialized on"
             return self.blame(value, text, f"If it always divides by {elements}, say {_hint(value, elements)}.")
         if example is not None or value.constant is not None:

@@ -92,7 +92,7 @@ class Compilation(Lazy):
 
     @once
     def has_dots(self) -> bool:
-        return any(op.definition.is_dot for op in self.function().body.walk())
+        return self.function().has_dots()
 
     def sign_precondition(self) -> Precondition | None:
         """What must hold of a launch for the divisions that were made unsigned to be right."""

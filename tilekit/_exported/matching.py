@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from tilekit._errors import CompilationError
 from tilekit._frontend import (
@@ -19,25 +19,10 @@ from tilekit._frontend import (
 from tilekit._kernel_file.arguments import portable
 from tilekit._runtime.options import OPTION_NAMES
 from tilekit._runtime.specialization_rules import ALIGNMENT, HALF_ALIGNMENT
-from tilekit._runtime.specialize import Call, Signature, types_of
+from tilekit._runtime.specialize import Call, Signature, leaves_of, types_of
 
 _ANY_INT32 = ValueSpec(dtypes.int32)
 _ANOTHER = "Compile the kernel for such arguments too, and export both: first.export(path, second)."
-
-
-class Leaf(NamedTuple):
-    """An argument that is no tuple, or such an item of one."""
-
-    name: str
-    spec: ConstantSpec | ValueSpec | DescriptorSpec
-
-
-def leaves_of(specs: Mapping[str, ArgumentSpec]) -> Iterator[Leaf]:
-    for name, spec in specs.items():
-        if isinstance(spec, TupleSpec):
-            yield from leaves_of({f"{name}[{at}]": item for at, item in enumerate(spec.items)})
-        else:
-            yield Leaf(name, spec)
 
 
 def is_constant(spec: ArgumentSpec) -> bool:

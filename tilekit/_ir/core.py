@@ -207,6 +207,9 @@ class Function:
     location: Location = UNKNOWN
     attrs: dict[str, Any] = field(default_factory=dict)
 
+    def has_dots(self) -> bool:
+        return any(op.definition.is_dot for op in self.body.walk())
+
     def clone(self) -> Function:
         argument_attrs = [dict(attrs) for attrs in self.argument_attrs]
         return Function(self.name, self.body.clone({}), argument_attrs, self.location, dict(self.attrs))

@@ -6,7 +6,7 @@ slower. A multiple of 8 that widens nothing counts as unaligned, since telling i
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from tilekit._analysis import access_width, axis_info
@@ -14,13 +14,13 @@ from tilekit._frontend import ArgumentSpec, TupleSpec, ValueSpec
 from tilekit._ir import Function
 from tilekit._ir.types import is_matrix
 from tilekit._runtime.specialization_rules import HALF_ALIGNMENT
-from tilekit._runtime.specialize import Signature, types_of
+from tilekit._runtime.specialize import Signature, leaves_of, types_of
 
 
 def multiples_of_8(signature: Signature) -> list[int]:
     """Their positions among the run-time values."""
     found, position = [], 0
-    for spec in _leaves(signature.specs.values()):
+    for _, spec in leaves_of(signature.specs):
         if _is_multiple_of_8(spec):
             found.append(position)
         position += len(types_of(spec))
@@ -56,11 +56,6 @@ def worth_keeping(function: Function, positions: Sequence[int]) -> list[int]:
         if widths(others := [at for at in kept if at != position]) == widest:
             kept = others
     return kept
-
-
-def _leaves(specs: Collection[ArgumentSpec]) -> Iterator[ArgumentSpec]:
-    for spec in specs:
-        yield from _leaves(spec.items) if isinstance(spec, TupleSpec) else [spec]
 
 
 def _is_multiple_of_8(spec: ArgumentSpec) -> bool:

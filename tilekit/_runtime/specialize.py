@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import difflib
 import inspect
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,6 +64,21 @@ class Signature:
 
 def arrays_in(values: Sequence[Value]) -> list[ArrayView]:
     return [value for value in values if isinstance(value, ArrayView)]
+
+
+class Leaf(NamedTuple):
+    """An argument that is no tuple, or such an item of one."""
+
+    name: str
+    spec: ConstantSpec | ValueSpec | DescriptorSpec
+
+
+def leaves_of(specs: Mapping[str, ArgumentSpec]) -> Iterator[Leaf]:
+    for name, spec in specs.items():
+        if isinstance(spec, TupleSpec):
+            yield from leaves_of({f"{name}[{at}]": item for at, item in enumerate(spec.items)})
+        else:
+            yield Leaf(name, spec)
 
 
 def types_of(spec: ArgumentSpec) -> list[dtype]:

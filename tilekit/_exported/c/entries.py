@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from tilekit._exported.c import spelling
 from tilekit._exported.c.builds import Builds, refusal
-from tilekit._exported.matching import Leaf, assumptions, in_words, is_constant, leaves_of
+from tilekit._exported.matching import assumptions, in_words, is_constant
 from tilekit._exported.variants import StoredVariant
 from tilekit._frontend import ConstantSpec, DescriptorSpec, OneSpec, ValueSpec, dtype, dtypes
+from tilekit._runtime.specialize import Leaf, leaves_of
 
 _INTEGER_CONSTANT = "constant"
 _GRID = "unsigned grid_x, unsigned grid_y, unsigned grid_z"

@@ -37,8 +37,7 @@ def hoist_loads(function: Function, context: Context) -> None:
             message = "This load starts early, so that the work before it hides its latency."
             context.remark("applied", load.location, message, pass_name="pipeline")
             context.applied.add("pipeline")
-    has_dots = any(op.definition.is_dot for op in function.body.walk())
-    info = axis_info(function) if not has_dots and any(map(loop_around, loads)) else {}
+    info = axis_info(function) if not function.has_dots() and any(map(loop_around, loads)) else {}
     for run in [run for block in dict.fromkeys(load.block for load in loads) for run in _runs_in(block, context)]:
         if info and loop_around(run[0]) and _fits_at_once(run, info, context):
             _start_together(run, aliases)

@@ -134,9 +134,8 @@ class Routing(NamedTuple):
 
     entry: Value  # of the table
     loop: Op  # that reads the weights
-    column_axis: int | None = (
-        None  # of the grid. With none, the first axis goes through bands of rows, column by column
-    )
+    # With no axis for the columns, the grid's first axis goes through bands of rows, column by column.
+    column_axis: int | None = None
     band_rows: Value | None = None  # None for one
     band_programs: Value | None = None  # None for the whole axis
 

@@ -324,8 +324,9 @@ class _Planner:
         loops = [loop for loop in self.schedule.loops if loop.produced]
         if not self.context.allows("persistent"):
             return
-        routing, location = find_routing(loops) if self.context.allows("regroup") else None, loops[0].loop.op.location
-        persistence = plan_persistence([loop.loop.op for loop in loops], routing)
+        routing = find_routing(loops) if self.context.allows("regroup") else None
+        dot_loops = [loop.loop.op for loop in loops]
+        persistence, location = plan_persistence(dot_loops, routing), dot_loops[0].location
         if isinstance(persistence, Declined):
             self.context.decline(location, "The kernel is not made persistent", persistence, "persistent")
         elif isinstance(persistence, Persistence):

@@ -24,7 +24,8 @@ def find_routing(loops: Sequence[LoopSchedule]) -> Routing | None:
     """For one loop, which all the programs of a row run or skip, and which is equally long wherever it runs."""
     if len(loops) != 1:
         return None
-    (loop,), controls = loops, [loops[0].loop.op, *loops[0].loop.op.ancestors()]
+    (loop,) = loops
+    controls = [loop.loop.op, *loop.loop.op.ancestors()]
     dots = [op for op in loop.loop.body.walk() if op.definition.is_dot]
     if any(min(dot["c"].shape) < _LEAST_EXTENT for dot in dots):
         return None

@@ -40,9 +40,9 @@ def _exp(state: Lowering, op: Op) -> Sequence[Tile] | None:
 
     if op.result.element is F32 and all(map(_absorbs_subnormals, state.users[op.result])):
         return each_register(state, op, without_subnormals)
+    may_square = op.result.element is F32 and _is_rounded_to_half_or_less(state, op.result)
     # A kernel without dots mostly waits for memory, and there ptxas takes more registers to keep the roots.
-    has_dots = any(other.definition.multiplies for other in state.function.body.walk())
-    if op.result.element is F32 and has_dots and _is_rounded_to_half_or_less(state, op.result):
+    if may_square and any(other.definition.multiplies for other in state.function.body.walk()):
         return each_register(state, op, by_squaring)
     return shared_rule(op)(state, op)
 
