@@ -69,12 +69,28 @@ def _if(state: Lowering, op: Op) -> list[Tile]:
     # To pack the narrow elements that it has prefetched one by one, a branch would have to wait for them.
     given = op.regions[0].terminator.operands
     loose = [result for result, tile in zip(op.results, given) if _is_prefetched_by_element(tile)]
+    has_dots = any(inner.definition.is_dot for inner in op.walk())
 
     def run_branch(region: Block) -> list[Reg]:
-        return state.flatten(op.results, state.run(region), loose)
+        tiles = state.run(region)
+        if has_dots:
+            tiles = [_hide_constant(state, *pair) for pair in zip(region.terminator.operands, tiles)]
+        return state.flatten(op.results, tiles, loose)
 
     then, otherwise = (partial(run_branch, region) for region in op.regions)
     return state.regroup(op.results, state.emit.branch(state.scalar(op["condition"]), then, otherwise), loose)
+
+
+def _hide_constant(state: Lowering, value: Value, tile: Tile) -> Tile:
+    """For a branch that gives zeros in place of an accumulator.
+
+    LLVM would fold a later op, such as a ReLU, into the zeros, and move it into the other branch. Its results would
+    then be alive there beside the whole accumulator.
+    """
+    if not value.shape or value.constant is None or tile[0].bits != 32:
+        return tile
+    word = state.primitives.opaque(state.emit.pack(tile[:1]))
+    return [state.emit.cast("bitcast", word, tile[0].type)] * len(tile)
 
 
 def _is_prefetched_by_element(tile: Value) -> bool:

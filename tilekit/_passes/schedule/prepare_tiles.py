@@ -13,41 +13,45 @@ from tilekit._analysis.load_order import is_ordered_with, may_explain_faults
 from tilekit._analysis.ordering import Ordering
 from tilekit._analysis.registers import held_registers
 from tilekit._analysis.slices import backward_slice
-from tilekit._backends.registry import backend_of
 from tilekit._context import Context
 from tilekit._ir import Builder, Effect, Function, Op, Value, effects_of, substitute
 from tilekit._ir.gpu_ops import BUFFER_ELEMENT
 from tilekit._ir.loops import changes_in
 from tilekit._ir.rewriter import build_if, enclosing
 from tilekit._ir.tile_ops import DIVISIONS, is_volatile
-from tilekit._ir.types import I1, ScalarType, is_matrix
+from tilekit._ir.types import I1, ScalarType
+from tilekit._passes.schedule.graph import is_async_dot
 from tilekit._passes.schedule.tile_loops import TileLoop, find_tile_loop
 from tilekit._passes.simplify.dce import dce
 
 _MOST_REGISTERS = 4  # for the loads that wait through the inner loop
-_LEAST_SPARE = 32  # registers, beside the accumulator and the epilogue's loads
 
 
 def prepare_tiles(function: Function, context: Context) -> None:
     if not (nest := find_tile_loop(function, context)):
         return
     _hoist_small_loads(nest, Aliases(function, context.options), context)
-    if _locate_next_tile(nest, Ordering(function, context.options)):
-        dce(function)
-    _keep_zeros_in_branch(nest, backend_of(context.target).spare_registers(function, context))
+    _locate_next_tile(nest, Ordering(function, context.options))
+    _place_zeros(nest)
+    dce(function)
     context.applied.add("overlap")
 
 
-def _keep_zeros_in_branch(nest: TileLoop, spare_registers: int) -> None:
-    """Only a loop with no iterations needs a zeroed accumulator, but ptxas would take that out of an empty branch.
+def _place_zeros(nest: TileLoop) -> None:
+    """The first dot can ignore its accumulator, so only a loop with no iterations needs zeros.
 
-    With the fence it allocates registers less well, which matters in an epilogue that loads whole tiles, or that is
-    short of registers.
+    But to the assembler, registers that the next tile does not set are alive through the epilogue. One that loads
+    much, such as a scale for each column, needs them back. Zeroing them costs it far less than its spills would.
     """
-    reads = [op.result for each in nest.epilogue for op in each.walk() if op.name in ("tt.load", "ttg.local_load")]
-    is_short = bool(reads) and spare_registers < _LEAST_SPARE
-    if not is_short and not any(is_matrix(tile.type) for tile in reads):
-        Builder.before(nest.guard.regions[1].terminator).op("tk.schedule_fence")
+    reads = (op.result for each in nest.epilogue for op in each.walk() if op.name in ("tt.load", "ttg.local_load"))
+    without_iterations = nest.guard.regions[1].terminator
+    if sum(map(held_registers, reads)) <= _MOST_REGISTERS:
+        Builder.before(without_iterations).op("tk.schedule_fence")  # or ptxas takes the zeros out of their branch
+        return
+    for dot in filter(is_async_dot, nest.inner.body.ops):
+        if dot.get("useC") and dot["c"] in nest.inner.arguments:
+            nest.inner.set_initial(dot["c"], Builder.before(nest.guard).constant(0, dot["c"].type))
+            dot.operands.pop()
 
 
 def _hoist_small_loads(nest: TileLoop, aliases: Aliases, context: Context) -> None:
@@ -73,12 +77,12 @@ def _is_cheap(op: Op) -> bool:
     return effects_of(op) is Effect.NONE and not op.regions and op.name != "ttg.convert_layout"
 
 
-def _locate_next_tile(nest: TileLoop, ordering: Ordering) -> bool:
+def _locate_next_tile(nest: TileLoop, ordering: Ordering) -> None:
     """The loop over tiles carries the slow results, and whether it has them: a tile that runs no dots has not."""
     tiles, ops = nest.tiles, _scalar_prologue(nest, ordering)
     slow = [value for op in ops if _is_slow(op) for value in op.results if isinstance(value.type, ScalarType)]
     if not slow:
-        return False
+        return
     before = Builder.before(tiles.op)
     no = before.constant(0, I1)
     has_them, *carried = (tiles.carry(zero).argument for zero in [no, *(before.constant(0, v.type) for v in slow)])
@@ -99,7 +103,6 @@ def _locate_next_tile(nest: TileLoop, ordering: Ordering) -> bool:
 
     now = build_if(tiles.at_start(), has_them, lambda _: carried, lambda inside: computed(inside, tiles.induction_var))
     substitute(tiles.body, dict(zip(slow, now.results)))
-    return True
 
 
 def _scalar_prologue(nest: TileLoop, ordering: Ordering) -> list[Op]:
