@@ -166,3 +166,18 @@ def test_the_sums_of_rows_are_spread_over_threads_before_they_are_added_to_memor
         tl.atomic_add(sums + 5 * rows, tl.sum(tl.load(x + rows[:, None] * 256 + tl.arange(0, 256)), 1))
 
     assert kernel.compile(SINGLES, SINGLES, target="sm_90").asm["ptx"].count("atom.") == 1
+
+
+def test_both_words_of_a_product_come_from_one_instruction():
+    @tk.jit
+    def kernel(x):
+        i = tl.arange(0, 128)
+        a, b = tl.load(x + i), tl.load(x + 128 + i)
+        tl.store(x + i, (b * a) ^ tl.umulhi(a, b))
+
+    x = np.random.default_rng(0).integers(0, 2**32, 256, np.uint32)
+    product = x[:128].astype(np.uint64) * x[128:]
+    with tk.use_device("sim:sm_90"):
+        text = kernel[(1,)](x).asm["mlir"]
+    np.testing.assert_array_equal(x[:128], (product ^ product >> 32).astype(np.uint32))
+    assert text.count("mul.wide.u32") == 1 and "mul.hi" not in text
