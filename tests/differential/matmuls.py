@@ -186,7 +186,9 @@ class Matmul:
                 scopes.enter_context(w.block(f"if {w.places[0][0]} != {w.number(w.pick(0, 1))}:"))
             total = self.attend() if chained else self.multiply()
             corner = self.row, self.column
-            if w.chance(0.1):
+            if w.chance(0.2):
+                total = f"({total} + {self.residual()})"
+            if w.chance(0.15):
                 out.wraps = False
                 total = f"({total} + {out.load(corner, 0)}.to(tl.{self.total_type}))"
             out.store(corner, w.let("result", f"({self.finish(total)}).to(tl.{result})"))
@@ -271,7 +273,18 @@ class Matmul:
     def start(self):
         w, shape = self.w, self.block[:2]
         zeros = f"tl.zeros({shape}, tl.{self.total_type})"
+        if w.chance(0.08):
+            return w.let("total", self.residual())
         return w.let("total", w.tile(self.total_type, shape, 9) if w.chance(0.15) else zeros)
+
+    def residual(self):
+        """This program's tile of a matrix as large as the result."""
+        w = self.w
+        dtype = w.pick("int32", "int8") if self.total_type == "int32" else w.pick("float32", "float16", "bfloat16")
+        matrix = Matrix(w, dtype, (self.m, self.n), self.block[:2], 5)
+        if w.chance(0.2):
+            matrix.route_rows()
+        return f"{matrix.load((self.row, self.column), w.pick(0, 1))}.to(tl.{self.total_type})"
 
     def multiply(self):
         w, total = self.w, self.start()

@@ -8,6 +8,7 @@ from tilekit._layouts import round_up
 from tilekit._targets import Target
 
 SCHEDULERS = 4  # in a multiprocessor. Each has a quarter of its registers and of its arithmetic pipes
+SPARE_BYTES = 1024  # of shared memory, that a plan leaves for barriers and reductions
 
 
 class Occupancy(NamedTuple):

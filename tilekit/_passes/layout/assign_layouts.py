@@ -33,6 +33,7 @@ from tilekit._ir.types import TensorType, with_encoding
 from tilekit._layouts import Blocked, DotOperand, Encoding, Linear, Slice, is_power_of_two, unflatten
 from tilekit._layouts.conversion import combinations, is_plain, plan_shuffle
 from tilekit._passes.layout.early_conversions import widens, work_to_move
+from tilekit._passes.layout.loads_by_warps import loads_by_warps
 from tilekit._passes.layout.repeated_work import RepeatedWork
 
 _ALWAYS_FREE = (
@@ -68,6 +69,10 @@ def assign_layouts(function: Function, context: Context) -> None:
     if not any(is_tile(value) and value.type.encoding for op in function.body.walk() for value in op.results):  # type: ignore[union-attr]
         plan = _Plan(function, context, moved={})
         if moved := work_to_move(function, plan.fixed, plan.operands):
+            plan = _Plan(function, context, moved)
+        if loads := loads_by_warps(function, plan.operands):
+            for load, layout in loads.items():
+                load.attrs["layout"] = layout
             plan = _Plan(function, context, moved)
         _Rewrite(plan, RepeatedWork(function, plan.fixed, plan.preferred)).run(function)
     for op in function.body.walk():

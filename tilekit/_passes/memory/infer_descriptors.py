@@ -36,7 +36,8 @@ from tilekit._ir.buffers import with_whole_swizzles
 from tilekit._ir.loops import ForOp, loops_in
 from tilekit._ir.rewriter import replace_op
 from tilekit._ir.tile_ops import DIVISIONS
-from tilekit._ir.types import I32, I64, DescriptorType, ScalarType, TensorType
+from tilekit._ir.types import I32, I64, DescriptorType, ScalarType, TensorType, size_in_bytes
+from tilekit._passes.memory.residual_loads import residuals_to_buffer
 from tilekit._passes.memory.short_loops import are_short
 from tilekit._passes.simplify.cse import cse
 from tilekit._passes.simplify.dce import dce
@@ -81,8 +82,12 @@ def infer_descriptors(function: Function, context: Context) -> None:
     if not loads or are_short(loops, function, context):
         return
     inference = _Inference(function, context)
-    in_loops = inference.candidates(loads, explains=True)
-    others = inference.candidates(_other_accesses(function, loads), explains=False) if in_loops else []
+    in_loops, others = inference.candidates(loads, explains=True), []
+    if in_loops:
+        residuals = _buffered_residuals(function, loops[-1], loads, context)
+        others = inference.candidates(residuals + _other_accesses(function, loads), explains=False)
+        # There, a `%` mostly does wrap round, as over a table of positions. The launch would then lose all TMA.
+        others = [each for each in others if not (each.wrap_claims and each.op in residuals)]
     claims = inference.rewrite(in_loops, others)
     if claims:
         require_at_launch(function, claims, context)
@@ -117,6 +122,14 @@ def _other_accesses(function: Function, in_loops: Sequence[Op]) -> list[Op]:
     ]
 
 
+def _buffered_residuals(function: Function, last_loop: ForOp, in_loops: Sequence[Op], context: Context) -> list[Op]:
+    """The tiles, combined with the dots' results, that a producer has room for."""
+    operands = {value for op in last_loop.body.ops if op.name == "tt.dot" for value in (op["a"], op["b"])}
+    stage_bytes = sum(size_in_bytes(op.result.type) for op in in_loops if op.block is last_loop.body)
+    resident_bytes = sum(size_in_bytes(value.type) for value in operands if value.block is not last_loop.body)
+    return list(filter(_is_matrix_load, residuals_to_buffer(function, last_loop, stage_bytes, resident_bytes, context)))
+
+
 def _is_narrow(atom: Atom) -> bool:
     value = atom.loop["lower"] if isinstance(atom, Iteration) else atom
     return isinstance(value, Value) and value.type is I32
@@ -140,11 +153,12 @@ class _Inference:
         found = []
         for op in accesses:
             candidate = self.candidate(op)
-            declined = Declined(candidate) if isinstance(candidate, NotStrided) else self.ordering.obstacle(op)
+            if isinstance(candidate, NotStrided):
+                declined: Declined | None = Declined(candidate)
+            elif not (declined := self.ordering.obstacle(op, as_blocks=accesses)):
+                found.append(candidate)
             if declined and explains:
                 self.decline(op, declined)
-            elif not declined and isinstance(candidate, _Candidate):
-                found.append(candidate)
         return found
 
     def candidate(self, op: Op) -> _Candidate | NotStrided:

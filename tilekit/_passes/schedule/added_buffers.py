@@ -5,20 +5,19 @@ Kernels are mostly tuned to hide a load behind other blocks, and a producer's re
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from tilekit._analysis.occupancy import blocks_by_shared_memory, shared_bytes_each
+from tilekit._analysis.occupancy import SPARE_BYTES, blocks_by_shared_memory, shared_bytes_each
 from tilekit._backends.registry import backend_of
 from tilekit._context import Context
-from tilekit._ir import Function, users
-from tilekit._ir.tile_ops import LOADS
-from tilekit._ir.types import is_matrix, size_in_bytes
+from tilekit._ir import Function, Op
+from tilekit._ir.types import size_in_bytes
+from tilekit._passes.memory.residual_loads import FEWEST_TO_OVERLAP, residual_loads
 from tilekit._passes.schedule import overlap, sizing
 from tilekit._passes.schedule.data import KernelSchedule, LoopSchedule, Producer
 from tilekit._passes.schedule.graph import LoopGraph
 from tilekit._passes.schedule.iteration import Iteration
 
-_FEWEST_TO_OVERLAP = 3  # with two buffers and a dot in flight, a load starts only when the one before has arrived
 _MOST_BUFFERS = 6  # more gained nothing on an H200
 _REGISTER_MARGIN = 16
 
@@ -35,12 +34,9 @@ def wanted_depth(loop: LoopSchedule, graph: LoopGraph, context: Context) -> int:
     return max(loop.stages, min(stages, _MOST_BUFFERS))
 
 
-def epilogue_bytes(function: Function, loops: Sequence[LoopSchedule]) -> int:
-    """For the tiles that threads load after the loops, to combine with their results. Pointer loads take turns."""
-    ops, used_by = list(function.body.walk()), users(function.body)
-    later = ops[ops.index(loops[-1].loop.body.terminator) :]
-    loads = [op for op in later if op.name in LOADS and is_matrix(op.result.type)]
-    loads = [op for op in loads if all(user.name != "ttg.local_alloc" for user in used_by[op.result])]
+def epilogue_bytes(function: Function, loops: Sequence[LoopSchedule], produced: Collection[Op] = ()) -> int:
+    """For the tiles that threads load outside the loops, to combine with their results. Pointer loads take turns."""
+    loads = [op for op in residual_loads(function, loops[-1].loop) if op not in produced]
     by_tma = sum(size_in_bytes(op.result.type) for op in loads if op.name == "tt.descriptor_load")
     return by_tma + max((size_in_bytes(op.result.type) for op in loads if op.name == "tt.load"), default=0)
 
@@ -56,7 +52,7 @@ def epilogue_takes_a_block(
     """Of two, if `loop` has a producer. Without one, the tiles that the epilogue loads take over its buffers."""
     if not (for_loads := epilogue_bytes(function, loops)):
         return False
-    stages = max(loop.stages, min(wanted_depth(loop, graph, context), _FEWEST_TO_OVERLAP))
+    stages = max(loop.stages, min(wanted_depth(loop, graph, context), FEWEST_TO_OVERLAP))
     for_loop = stages * sizing.stage_bytes(loop.loads) + sizing.resident_bytes(graph, loop.loads)
     return blocks_by_shared_memory(context.target, for_loop + for_loads + _store_bytes(function, context)) < 2
 
@@ -77,8 +73,9 @@ def add_buffers(
     bodies = {loop.loop.body for loop in loops}
     channels = list(dict.fromkeys(each.channel for each in producer.transfers if each.loads[0].op.block in bodies))
     present = max(channel.depth for channel in channels)
-    used = sizing.SPARE_BYTES + producer.shared_bytes
-    used += consumer_bytes + epilogue_bytes(function, schedule.loops) + _store_bytes(function, context)
+    used = SPARE_BYTES + producer.shared_bytes
+    used += consumer_bytes + _store_bytes(function, context)
+    used += epilogue_bytes(function, schedule.loops, producer.residuals)
 
     def fitting(blocks: int) -> int:
         return present + (shared_bytes_each(target, blocks) - used) // sum(each.slot_bytes for each in channels)
@@ -86,7 +83,7 @@ def add_buffers(
     needed = consumer_registers + _REGISTER_MARGIN
     by_registers = backend_of(target).blocks_with_producer(function, producer.registers, needed, context)
     blocks = min(max(by_registers, producer.blocks), blocks_by_shared_memory(target, used))
-    while blocks > 2 and fitting(blocks) < _FEWEST_TO_OVERLAP:
+    while blocks > 2 and fitting(blocks) < FEWEST_TO_OVERLAP:
         blocks -= 1
     if blocks < 1 or (added := min(depth, fitting(blocks)) - present) <= 0:
         return

@@ -102,6 +102,7 @@ class Producer:
     blocks: int = 1  # that should share a multiprocessor
     transfers: list[Transfer] = field(default_factory=list)
     pointer_warps: int = 0  # more single warps, which take over the loads through pointers, by channel
+    residuals: list[Op] = field(default_factory=list)  # its loads, outside the loops, that are no operand of a dot
 
     @property
     def channels(self) -> list[Channel]:

@@ -18,6 +18,7 @@ from tilekit._ir import Effect, Function, Op
 from tilekit._ir.loops import ForOp, loops_in
 from tilekit._ir.tensor_memory_ops import TMEM_DOT
 from tilekit._ir.types import size_in_bytes
+from tilekit._passes.memory.residual_loads import residuals_to_buffer
 from tilekit._passes.memory.short_loops import are_short
 from tilekit._passes.schedule import mma_role, overlap, pingpong, sizing
 from tilekit._passes.schedule.added_buffers import add_buffers, epilogue_takes_a_block, wanted_depth
@@ -44,7 +45,7 @@ from tilekit._passes.schedule.registers import available_registers, delayed_regi
 from tilekit._passes.schedule.regroup import DISTANCES
 from tilekit._passes.schedule.requested_dots import obstacle_to_requests
 from tilekit._passes.schedule.routing import find_routing
-from tilekit._passes.schedule.transport import choose_transports
+from tilekit._passes.schedule.transport import choose_transports, descriptor_load
 from tilekit._reasons import Declined
 
 _MOST_GROUPS_IN_TURN = 4
@@ -165,11 +166,24 @@ class _Planner:
         if isinstance(producer, Declined):
             return self.do_without_producer(producer, with_dots[0])
         self.schedule.producer = producer
+        residuals = self.residuals_for_producer(produced, with_dots[-1]) if producer.blocks == 1 else []
+        producer.residuals, produced = [load.op for load in residuals], produced + residuals
         taken = {load.op for load in produced}
         for loop in self.schedule.loops:
             loop.produced = [load for load in loop.loads if load.op in taken] if loop in with_dots else []
             loop.loads = [load for load in loop.loads if load.op not in taken]
         return produced
+
+    def residuals_for_producer(self, produced: Sequence[Load], last: LoopSchedule) -> list[Load]:
+        partition, context = Partition(self.function, self.schedule.loops, self.context), self.context
+        taken = {load.op for loop in self.schedule.loops for load in loop.loads} | {load.op for load in produced}
+        stage_bytes, resident_bytes = (
+            sizing.stage_bytes(last.loads),
+            sizing.resident_bytes(self.graphs[last], last.loads),
+        )
+        ops = residuals_to_buffer(self.function, last.loop, stage_bytes, resident_bytes, context)
+        loads = [descriptor_load(op, context) for op in ops if op.name == "tt.descriptor_load" and op not in taken]
+        return [load for load in loads if not partition.obstacle(load)]
 
     def choose_mma_dots(self, produced: Sequence[Load]) -> None:
         loops = [loop for loop, graph in self.graphs.items() if loop.produced and graph.uses_tensor_memory]

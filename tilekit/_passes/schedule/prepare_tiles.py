@@ -12,6 +12,7 @@ from tilekit._analysis.alias import Aliases
 from tilekit._analysis.load_order import is_ordered_with, may_explain_faults
 from tilekit._analysis.ordering import Ordering
 from tilekit._analysis.registers import held_registers
+from tilekit._analysis.resources import ATOMICS
 from tilekit._analysis.slices import backward_slice
 from tilekit._context import Context
 from tilekit._ir import Builder, Effect, Function, Op, Value, effects_of, substitute
@@ -19,12 +20,13 @@ from tilekit._ir.gpu_ops import BUFFER_ELEMENT
 from tilekit._ir.loops import changes_in
 from tilekit._ir.rewriter import build_if, enclosing
 from tilekit._ir.tile_ops import DIVISIONS, is_volatile
-from tilekit._ir.types import I1, ScalarType
+from tilekit._ir.types import I1, ScalarType, is_matrix
 from tilekit._passes.schedule.graph import is_async_dot
 from tilekit._passes.schedule.tile_loops import TileLoop, find_tile_loop
 from tilekit._passes.simplify.dce import dce
 
 _MOST_REGISTERS = 4  # for the loads that wait through the inner loop
+_FEW_OPS = 24  # on whole tiles, as in an activation and a store's addresses
 
 
 def prepare_tiles(function: Function, context: Context) -> None:
@@ -40,18 +42,25 @@ def prepare_tiles(function: Function, context: Context) -> None:
 def _place_zeros(nest: TileLoop) -> None:
     """The first dot can ignore its accumulator, so only a loop with no iterations needs zeros.
 
-    But to the assembler, registers that the next tile does not set are alive through the epilogue. One that loads
-    much, such as a scale for each column, needs them back. Zeroing them costs it far less than its spills would.
+    But to the assembler, registers that the next tile does not set are alive through the epilogue. A heavy one needs
+    them back, and zeroing them costs it far less than its spills would.
     """
-    reads = (op.result for each in nest.epilogue for op in each.walk() if op.name in ("tt.load", "ttg.local_load"))
-    without_iterations = nest.guard.regions[1].terminator
-    if sum(map(held_registers, reads)) <= _MOST_REGISTERS:
+    if not _is_heavy([op for each in nest.epilogue for op in each.walk()]):
+        without_iterations = nest.guard.regions[1].terminator
         Builder.before(without_iterations).op("tk.schedule_fence")  # or ptxas takes the zeros out of their branch
         return
     for dot in filter(is_async_dot, nest.inner.body.ops):
         if dot.get("useC") and dot["c"] in nest.inner.arguments:
             nest.inner.set_initial(dot["c"], Builder.before(nest.guard).constant(0, dot["c"].type))
             dot.operands.pop()
+
+
+def _is_heavy(epilogue: Sequence[Op]) -> bool:
+    """Whether it holds much beside the accumulator: a scale for each column, a reduction's terms, or long sums."""
+    loaded = sum(held_registers(op.result) for op in epilogue if op.name in ("tt.load", "ttg.local_load"))
+    arithmetic = sum(op.definition.elementwise and is_matrix(value.type) for op in epilogue for value in op.results)
+    combines = any(op.name in ("tt.reduce", "tt.scan", *ATOMICS) for op in epilogue)
+    return combines or loaded > _MOST_REGISTERS or arithmetic > _FEW_OPS
 
 
 def _hoist_small_loads(nest: TileLoop, aliases: Aliases, context: Context) -> None:

@@ -28,6 +28,8 @@ def report(schedule: KernelSchedule, context: Context) -> None:
         first = next(loop for loop in scheduled if loop.produced)
         message = f"{_who_starts(schedule.producer)} the loads of {_listed(first.produced, channels)}."
         _applied(context, "producer", first.loop.op, message)
+        for load in schedule.producer.residuals:
+            _applied(context, "producer", load, "The producer starts this load early, into a buffer of its own.")
         if schedule.persistence:
             _applied(context, "persistent", first.loop.op, _sharing_of(schedule.persistence))
         if schedule.persistence and schedule.persistence.routing and (table := schedule.persistence.routing.entry.op):

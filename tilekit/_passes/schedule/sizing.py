@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from tilekit._analysis.occupancy import blocks_by_shared_memory, shared_bytes_each
+from tilekit._analysis.occupancy import SPARE_BYTES, blocks_by_shared_memory, shared_bytes_each
 from tilekit._analysis.slices import viewed_buffer
 from tilekit._backends.channels import Channel, Lane
 from tilekit._context import Context
@@ -19,7 +19,6 @@ from tilekit._passes.schedule.data import KernelSchedule, Load, LoopSchedule, Pr
 from tilekit._passes.schedule.graph import LoopGraph, is_async_dot
 from tilekit._targets import MAX_STAGES
 
-SPARE_BYTES = 1024  # for barriers and reductions
 _SMALL_SHARE = 16  # a load this many times smaller than another is not worth barriers of its own
 
 
@@ -206,5 +205,6 @@ def fit_producer(schedule: KernelSchedule, producer: Producer, other_bytes: int,
     for transfer in producer.transfers:
         channel, load = transfer.channel, transfer.loads[0].op
         is_repeated = schedule.persistence or for_loop_around(load) is not None
-        if channel.depth == 1 and is_repeated and used() + channel.slot_bytes <= available:
+        is_held = load not in producer.residuals  # those are read at once, long before the next program's start
+        if channel.depth == 1 and is_repeated and is_held and used() + channel.slot_bytes <= available:
             channel.depth = 2
