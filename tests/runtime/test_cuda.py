@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from devices.test_multiples_of_8 import product
+from devices.test_small_factors import product
 from runtime.kernels import blocks, copy_block, put, scale
 from runtime.mocked import installed_mock
 
@@ -84,13 +84,13 @@ def test_the_generated_launcher_specializes_as_the_ordinary_path_does(torch, gpu
 
 @pytest.mark.gpu("cuda")
 @with_torch
-def test_the_generated_launcher_tells_multiples_of_8_apart(torch, gpu):
+def test_the_generated_launcher_tells_small_factors_apart(torch, gpu):
     kernel, seen = tk.jit(product.fn), set()
-    for n in 24, 20, 32:
+    for n in 24, 20, 18, 21, 32:
         a, b, out = (gpu(torch.ones(shape, dtype=torch.float16)) for shape in ((4, 32), (32, n), (4, n)))
         seen.add(warmed(kernel, lambda: kernel[1, 1](a, b, out, 4, (n, 32))))  # noqa: B023
         assert out.tolist() == [[32] * n] * 4
-    assert len(seen) == 3
+    assert len(seen) == 5
 
 
 @pytest.mark.gpu("cuda")

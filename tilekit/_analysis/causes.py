@@ -125,8 +125,6 @@ class Causes:
         example = self.arguments.get(value)
         if example is not None and example % elements == 0:
             text = f"is not a multiple of {_SPECIALISED_ON}, the only factor that arguments are checked for"
-            if example % 8 and self.function.has_dots():
-                text = "is not a multiple of 8, the smallest factor that a kernel with dots is specialized on"
             return self.blame(value, text, f"If it always divides by {elements}, say {_hint(value, elements)}.")
         if example is not None or value.constant is not None:
             return self.blame(value, f"is not a multiple of {elements}", remedy)

@@ -18,7 +18,7 @@ from tilekit._frontend import (
 )
 from tilekit._kernel_file.arguments import portable
 from tilekit._runtime.options import OPTION_NAMES
-from tilekit._runtime.specialization_rules import ALIGNMENT, HALF_ALIGNMENT
+from tilekit._runtime.specialization_rules import ALIGNMENT
 from tilekit._runtime.specialize import Call, Signature, leaves_of, types_of
 
 _ANY_INT32 = ValueSpec(dtypes.int32)
@@ -35,13 +35,13 @@ def constant_key(value: Any) -> str:
 
 
 def assumptions(signature: Signature) -> int:
-    """How much it counts on of the run-time values. A multiple of 8 counts half as much as any other fact."""
+    """How much it counts on of the run-time values. A factor counts by its size, and any other fact as 16 does."""
 
     def weight(spec: ArgumentSpec) -> int:
         if isinstance(spec, ValueSpec) and not spec.is_one:
-            return min(spec.divisibility, ALIGNMENT) // HALF_ALIGNMENT
+            return min(spec.divisibility, ALIGNMENT) - 1
         is_fact = isinstance(spec, OneSpec | ValueSpec) or (isinstance(spec, DescriptorSpec) and spec.aligned_rows)
-        return 2 * is_fact
+        return (ALIGNMENT - 1) * is_fact
 
     return sum(weight(spec) for _, spec in leaves_of(signature.specs))
 
@@ -87,7 +87,7 @@ def in_words(spec: ArgumentSpec, is_given: bool = False, factor: int = 0) -> str
             return "a bool" if spec.type.is_bool() else f"a float ({spec.type})"
         case ValueSpec():
             what = f"an integer ({spec.type})"
-            factor = factor or max(spec.divisibility, HALF_ALIGNMENT)
+            factor = factor or max(spec.divisibility, 2)
             fact, holds = f" that is {{}}a multiple of {factor}", spec.divisibility >= factor
     return what + (fact.format("" if holds else "not ") if holds or is_given else "")
 

@@ -12,7 +12,7 @@ from tilekit._frontend import Kernel
 from tilekit._ir import Module
 from tilekit._runtime.compiled import CompiledKernel, public_kernel
 from tilekit._runtime.hooks import compile_hooks
-from tilekit._runtime.multiples_of_8 import keeping, multiples_of_8, worth_keeping
+from tilekit._runtime.small_factors import keeping, small_factors, worth_keeping
 from tilekit._runtime.specialize import Signature
 from tilekit._runtime.variants import Variant
 from tilekit._targets import Target
@@ -50,9 +50,9 @@ class KernelCache:
             return self._by_call[key]
 
     def _best_for(self, signature: Signature, target: Target) -> Variant:
-        """It counts on an integer being a multiple of 8 only where that pays."""
+        """It counts on an integer's factor below 16 only where that pays."""
         plain = self._found_or_built(keeping(signature, ()), target)
-        if not (candidates := multiples_of_8(signature)) or not plain.compilation.has_dots():
+        if not (candidates := small_factors(signature)) or not plain.compilation.has_dots():
             return plain
         whole = self._found_or_built(signature, target)
         kept = worth_keeping(whole.compilation.function(), candidates)

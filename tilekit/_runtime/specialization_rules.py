@@ -16,7 +16,6 @@ from tilekit._frontend.constants import constexpr
 from tilekit._frontend.dependencies import Traced
 
 ALIGNMENT = 16
-HALF_ALIGNMENT = 8  # which matters only to some integers of a kernel with dots
 
 
 class Rule:
@@ -43,7 +42,7 @@ INTEGER_TYPE_NAME = Rule(" else ".join([*_FIRST_THAT_FITS, "None"]))
 IS_ONE = Rule("{0} == 1")  # such an integer is compiled in. It is passed only if its parameter is annotated
 MISALIGNMENT = Rule(f"{{0}} & {ALIGNMENT - 1}")
 IS_ALIGNED = Rule(f"not {MISALIGNMENT.expression}")  # of an integer, an address, or the bytes of a descriptor's row
-DIVISIBILITY = Rule(f"1 if {{0}} & {HALF_ALIGNMENT - 1} else {{0}} & {HALF_ALIGNMENT} or {ALIGNMENT}")  # of an integer
+DIVISIBILITY = Rule(f"{{0}} & -{{0}} & {ALIGNMENT - 1} or {ALIGNMENT}")  # of an integer: its lowest bit that is set
 IS_EXTENT = Rule(f"0 < {{0}} < {2**31}")  # of a descriptor
 
 

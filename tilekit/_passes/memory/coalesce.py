@@ -13,6 +13,7 @@ from tilekit._analysis.info import power_in
 from tilekit._analysis.resources import warps_of
 from tilekit._context import Context
 from tilekit._ir import Function, Op, Value, flows
+from tilekit._ir.loops import loop_around
 from tilekit._ir.types import PointerType
 from tilekit._layouts import Blocked, blocked_for
 from tilekit._passes.memory.access_remarks import remark_on_access
@@ -20,6 +21,8 @@ from tilekit._passes.memory.access_remarks import remark_on_access
 ACCESSES = ("tt.load", "tt.store", "tt.atomic_rmw", "tt.atomic_cas")
 _LEAST_ROW_BYTES = 64
 _SECTOR_BYTES = 32
+_VECTOR_BYTES = 16
+_MOST_ROWS = 16  # of a thread, in a loop
 
 
 def coalesce(function: Function, context: Context) -> None:
@@ -90,9 +93,24 @@ def layout_for_access(access: Op, sizes: Sequence[int], order: Sequence[int], wa
     pointer, axis = access["ptr"], order[0]
     assert isinstance(pointer.element, PointerType)
     part = [power_in(pointer.true_shape[at]) if at == axis else extent for at, extent in enumerate(pointer.shape)]
-    is_long = part[axis] * pointer.element.pointee.bytes >= _LEAST_ROW_BYTES
+    element_bytes = pointer.element.pointee.bytes
+    is_long = part[axis] * element_bytes >= _LEAST_ROW_BYTES
     has_work_for_all = math.prod(part) >= math.prod(sizes) * warps * warp_size
-    return blocked_for(part if is_long and has_work_for_all else pointer.shape, sizes, order, warps, warp_size)
+    shared = part if is_long and has_work_for_all else list(pointer.shape)
+    if access.name == "tt.load" and len(shared) == 2 and loop_around(access):
+        shared[axis] = _shared_row(shared[axis], shared[1 - axis], sizes[axis], element_bytes, warps * warp_size)
+    return blocked_for(shared, sizes, order, warps, warp_size)
+
+
+def _shared_row(row: int, rows: int, vector: int, element_bytes: int, threads: int) -> int:
+    """How much of a row the threads take at a time. A loop keeps an address for each of a thread's rows.
+
+    With narrow vectors, whole rows would give it so many that they spill.
+    """
+    is_narrow = vector * element_bytes < _VECTOR_BYTES
+    while is_narrow and rows * row > _MOST_ROWS * vector * threads and row * element_bytes > _SECTOR_BYTES:
+        row //= 2
+    return row
 
 
 def _families(function: Function) -> dict[Value, Value]:

@@ -1,4 +1,4 @@
-"""Matrices whose rows are a multiple of 8 elements long, but not of 16."""
+"""Matrices whose rows are not a multiple of 16 elements long."""
 
 import numpy as np
 import pytest
@@ -9,14 +9,14 @@ import tilekit.language as tl
 
 
 @tk.jit
-def product(a, b, out, M, sizes):
+def product(a, b, out, M, sizes, BLOCK: tl.constexpr = 64):
     N, K = sizes
     rows, columns, k = (
-        tl.program_id(0) * 64 + tl.arange(0, 64),
-        tl.program_id(1) * 64 + tl.arange(0, 64),
+        tl.program_id(0) * BLOCK + tl.arange(0, BLOCK),
+        tl.program_id(1) * BLOCK + tl.arange(0, BLOCK),
         tl.arange(0, 32),
     )
-    acc = tl.zeros((64, 64), tl.float32)
+    acc = tl.zeros((BLOCK, BLOCK), tl.float32)
     for start in range(0, K, 32):
         left = tl.load(a + (rows % M)[:, None] * K + (start + k)[None, :], mask=(start + k < K)[None, :], other=0.0)
         right = tl.load(b + (start + k)[:, None] * N + (columns % N)[None, :], mask=(start + k < K)[:, None], other=0.0)
@@ -36,8 +36,8 @@ def arguments(m, n, k):
 
 
 @pytest.mark.usefixtures("device")
-@pytest.mark.parametrize("sizes", [(72, 88, 104), (72, 84, 40)])
+@pytest.mark.parametrize("sizes", [(72, 88, 104), (72, 84, 42), (72, 85, 41)])
 def test_the_product(sizes):
     a, b, out, *numbers = arguments(*sizes)
-    product[2, 2](a, b, out, *numbers)
+    product[2, 2](a, b, out, *numbers, BLOCK=128 if sizes[2] % 2 else 64)
     same(out, a.astype(np.float32) @ b.astype(np.float32))

@@ -1,7 +1,7 @@
-"""Specializes a kernel with dots on the integers that are multiples of 8 but not of 16, where that widens an access.
+"""Specializes a kernel with dots on the integers that are multiples of 2, 4 or 8, where that widens an access.
 
-Eight 16-bit elements fill a vector, and let a matrix go by cp.async or TMA. Without that, a matmul is several times
-slower. A multiple of 8 that widens nothing counts as unaligned, since telling it apart would only cost a compilation.
+Two 16-bit elements let a matrix go by cp.async, and eight by TMA. Without those, a matmul is several times slower. A
+factor that widens nothing is forgotten, since telling it apart would only cost a compilation.
 """
 
 from __future__ import annotations
@@ -13,28 +13,28 @@ from tilekit._analysis import access_width, axis_info
 from tilekit._frontend import ArgumentSpec, TupleSpec, ValueSpec
 from tilekit._ir import Function
 from tilekit._ir.types import is_matrix
-from tilekit._runtime.specialization_rules import HALF_ALIGNMENT
+from tilekit._runtime.specialization_rules import ALIGNMENT
 from tilekit._runtime.specialize import Signature, leaves_of, types_of
 
 
-def multiples_of_8(signature: Signature) -> list[int]:
-    """Their positions among the run-time values."""
+def small_factors(signature: Signature) -> list[int]:
+    """The positions of the integers that have one, among the run-time values."""
     found, position = [], 0
     for _, spec in leaves_of(signature.specs):
-        if _is_multiple_of_8(spec):
+        if _has_small_factor(spec):
             found.append(position)
         position += len(types_of(spec))
     return found
 
 
 def keeping(signature: Signature, positions: Collection[int]) -> Signature:
-    """The signature, with only these of its multiples of 8 known as such."""
-    remaining = iter(multiples_of_8(signature))
+    """The signature, with only these of its small factors known."""
+    remaining = iter(small_factors(signature))
 
     def kept(spec: ArgumentSpec) -> ArgumentSpec:
         if isinstance(spec, TupleSpec):
             return replace(spec, items=tuple(map(kept, spec.items)))
-        if isinstance(spec, ValueSpec) and _is_multiple_of_8(spec) and next(remaining) not in positions:
+        if isinstance(spec, ValueSpec) and _has_small_factor(spec) and next(remaining) not in positions:
             return replace(spec, divisibility=1)
         return spec
 
@@ -58,5 +58,5 @@ def worth_keeping(function: Function, positions: Sequence[int]) -> list[int]:
     return kept
 
 
-def _is_multiple_of_8(spec: ArgumentSpec) -> bool:
-    return isinstance(spec, ValueSpec) and spec.divisibility == HALF_ALIGNMENT
+def _has_small_factor(spec: ArgumentSpec) -> bool:
+    return isinstance(spec, ValueSpec) and 1 < spec.divisibility < ALIGNMENT

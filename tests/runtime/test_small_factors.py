@@ -1,10 +1,10 @@
-"""Which integers a kernel is compiled for as multiples of 8."""
+"""Which integers a kernel is compiled for as multiples of 2, 4 or 8."""
 
 import re
 
 import numpy as np
 import pytest
-from devices.test_multiples_of_8 import arguments, product
+from devices.test_small_factors import arguments, product
 from runtime.kernels import scale
 
 import tilekit as tk
@@ -17,15 +17,24 @@ def factors(compiled):
 
 
 @pytest.mark.parametrize(
-    "sizes, expected", [((72, 88, 104), [1, 8, 8]), ((72, 84, 104), [1, 1, 8]), ((80, 88, 96), [16, 8, 16])]
+    "sizes, expected", [((72, 88, 104), [1, 8, 8]), ((74, 84, 102), [1, 4, 2]), ((80, 85, 96), [16, 1, 16])]
 )
 def test_only_those_that_widen_an_access_count(sizes, expected):
     assert factors(product.compile(*arguments(*sizes), target="sm_90")) == expected
 
 
-def test_both_operands_then_go_by_tma():
-    rows = product.compile(*arguments(72, 88, 104), target="sm_90").schedule().query("name in ('left', 'right')")
-    assert rows["unit"].tolist() == ["tma", "tma"]
+@pytest.mark.parametrize("sizes, unit", [((72, 88, 104), "tma"), ((72, 84, 102), "cp.async")])
+def test_both_operands_are_then_copied_asynchronously(sizes, unit):
+    rows = product.compile(*arguments(*sizes), target="sm_90").schedule().query("name in ('left', 'right')")
+    assert rows["unit"].tolist() == [unit, unit]
+
+
+def test_narrow_loads_keep_few_addresses():
+    """A thread has 32 elements of each operand. They are in 16 rows, and its two in a row share an address."""
+    compiled = product.compile(*arguments(72, 103, 103), BLOCK=128, target="sm_90")
+    layouts = re.findall(r"threadsPerWarp = \[(\d+), (\d+)\], warpsPerCTA = \[(\d+), (\d+)\]", compiled.asm["ttgir"])
+    threads_down = {int(lanes) * int(warps) for lanes, _, warps, _ in layouts}
+    assert threads_down == {128 // 16, 32 // 16}
 
 
 def test_the_others_cost_no_compilation():
@@ -39,9 +48,9 @@ def test_a_kernel_without_dots_is_specialized_as_in_triton():
     assert scale.compile(x, x, 1000) is scale.compile(x, x, 1001)
 
 
-def test_a_remark_on_a_smaller_factor_names_8():
+def test_a_remark_names_the_factor_that_whole_vectors_need():
     remarks = product.compile(*arguments(72, 84, 104), target="sm_90").remarks()
-    assert remarks["message"].str.contains("84 is not a multiple of 8, the smallest factor").any()
+    assert remarks["message"].str.contains("84 is not a multiple of 8").any()
 
 
 def test_it_can_be_declined():
