@@ -11,7 +11,7 @@ M, N, K = 656, 400, 192
 
 
 @tk.jit
-def fused_matmul(a, b, out, vector, matrix, M, N, K, EPILOGUE: tl.constexpr):
+def fused_matmul(a, b, out, vector, matrix, stride, M, N, K, EPILOGUE: tl.constexpr):
     m, n = tl.program_id(0) * 128 + tl.arange(0, 128), tl.program_id(1) * 256 + tl.arange(0, 256)
     cells, inside = m[:, None] * N + n, (m[:, None] < M) & (n < N)
     acc = tl.zeros((128, 256), tl.float32)
@@ -38,12 +38,26 @@ def fused_matmul(a, b, out, vector, matrix, M, N, K, EPILOGUE: tl.constexpr):
         acc += tl.load(out + cells, inside)
     elif EPILOGUE == "positions":
         acc += tl.load(matrix + m[:, None] % (M // 4) * N + n, n < N)
+    elif EPILOGUE == "broadcast":
+        acc += 2 * tl.load(matrix + m[:, None] * stride + n, inside)
+    elif EPILOGUE == "two stores":
+        tl.store(matrix + cells, (-acc).to(tl.float16), inside)
     tl.store(out + cells, acc.to(tl.float16), inside)
 
 
 def arguments():
     a, b = small_ints(0, (M, K), np.float16, 1), small_ints(1, (N, K), np.float16, 1)
-    return a, b, blank((M, N), np.float16), small_ints(2, M, np.float32, 2), small_ints(3, (M, N), np.float16), M, N, K
+    return (
+        a,
+        b,
+        blank((M, N), np.float16),
+        small_ints(2, M, np.float32, 2),
+        small_ints(3, (M, N), np.float16),
+        0,
+        M,
+        N,
+        K,
+    )
 
 
 def compiled_with(epilogue):
@@ -75,6 +89,21 @@ def test_each_tile_gets_its_own_residual(epilogue):
     same(out, a.astype(np.float32) @ b.T + added)
     assert "Each block runs many programs" in remarks_of(launched) and "fallback" not in remarks_of(launched)
     assert ("into a buffer of its own" in remarks_of(launched)) == (epilogue != "positions")
+
+
+@pytest.mark.usefixtures("device")
+@pytest.mark.devices("sim:sm_90", "cuda:sm_90")
+def test_the_last_of_two_stores_is_deferred():
+    a, b, out, _, matrix, *_ = given = arguments()
+    launched = fused_matmul[6, 2](*given, "two stores", num_warps=8, num_stages=4)
+    same(out, a.astype(np.float32) @ b.T)
+    same(matrix, -out)
+    assert remarks_of(launched).count("This store is deferred") == 1
+
+
+def test_a_residual_that_may_be_broadcast_is_loaded_by_the_warps_that_need_it():
+    said = remarks_of(compiled_with("broadcast"))
+    assert "into a buffer of its own" not in said and "with 0 block barriers" in said and "many programs" in said
 
 
 @pytest.mark.parametrize("epilogue", ["relu", "halve", "scales", "softmax", "dropout", "in place", "positions"])

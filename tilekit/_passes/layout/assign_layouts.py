@@ -70,7 +70,7 @@ def assign_layouts(function: Function, context: Context) -> None:
         plan = _Plan(function, context, moved={})
         if moved := work_to_move(function, plan.fixed, plan.operands):
             plan = _Plan(function, context, moved)
-        if loads := loads_by_warps(function, plan.operands):
+        if loads := loads_by_warps(function, plan.fixed, plan.operands):
             for load, layout in loads.items():
                 load.attrs["layout"] = layout
             plan = _Plan(function, context, moved)

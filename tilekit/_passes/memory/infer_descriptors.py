@@ -86,8 +86,8 @@ def infer_descriptors(function: Function, context: Context) -> None:
     if in_loops:
         residuals = _buffered_residuals(function, loops[-1], loads, context)
         others = inference.candidates(residuals + _other_accesses(function, loads), explains=False)
-        # There, a `%` mostly does wrap round, as over a table of positions. The launch would then lose all TMA.
-        others = [each for each in others if not (each.wrap_claims and each.op in residuals)]
+        strides = [each.access.stride for each in in_loops + others if each.op not in residuals]
+        others = [each for each in others if each.op not in residuals or _suits_tma(each, strides)]
     claims = inference.rewrite(in_loops, others)
     if claims:
         require_at_launch(function, claims, context)
@@ -128,6 +128,16 @@ def _buffered_residuals(function: Function, last_loop: ForOp, in_loops: Sequence
     stage_bytes = sum(size_in_bytes(op.result.type) for op in in_loops if op.block is last_loop.body)
     resident_bytes = sum(size_in_bytes(value.type) for value in operands if value.block is not last_loop.body)
     return list(filter(_is_matrix_load, residuals_to_buffer(function, last_loop, stage_bytes, resident_bytes, context)))
+
+
+def _suits_tma(residual: _Candidate, real_strides: Sequence[Polynomial]) -> bool:
+    """Two kinds are better left to threads.
+
+    - A `%` mostly does wrap round there, as over a table of positions. The launch would then lose all TMA.
+    - A stride of its own may be zero, for a broadcast bias. TMA has no L1 cache, and would crowd a few lines of L2.
+    """
+    stride = residual.access.stride
+    return not residual.wrap_claims and (bool(stride.constant) or stride in real_strides)
 
 
 def _is_narrow(atom: Atom) -> bool:

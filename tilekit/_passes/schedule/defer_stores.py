@@ -3,7 +3,7 @@
 The finished tile stays in registers, and iterations of the next inner loop each send a part of it. This runs
 after layouts are assigned, since they decide what a part is. A store is deferred if:
 
-1. It is in a loop over tiles, perhaps in a branch, and needs no order with the kernel's other accesses.
+1. It is the last store in a loop over tiles, perhaps in a branch, and needs no order with the kernel's other accesses.
 2. That loop has one inner loop before it, whose dots stay in flight and so leave the threads idle.
 3. There are registers for the finished tile, and for what gives its place, beside the next one's accumulator.
 """
@@ -49,9 +49,9 @@ def defer_stores(function: Function, context: Context) -> None:
     backend = backend_of(context.target)
     stores = [op for op in function.body.walk() if op.name in ("tk.staged_store", backend.block_store)]
     stores = stores or [op for op in function.body.walk() if op.name == "tt.store" and len(op["value"].shape) == 2]
-    if len(stores) != 1 or stores[0] not in nest.epilogue:
+    if not stores or not all(store in nest.epilogue for store in stores):
         return
-    (store,), spare_registers = stores, backend.spare_registers(function, context)
+    store, spare_registers = stores[-1], backend.spare_registers(function, context)
     if store.name == "tk.staged_store":
         _Deferral(store, nest, stripes=None).apply(spare_registers, context)
     elif store.name == "tt.store" and "tk.shared_budget" not in function.attrs:  # or a second block hides it
