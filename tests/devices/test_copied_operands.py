@@ -155,3 +155,20 @@ def test_no_store_overtakes_a_copy_whose_first_reader_is_skipped(device):
         overwrite_after_a_branch[(1,)](a, b, out, 0)
     same(out, expected)
     same(a, np.full_like(a, 9))
+
+
+@tk.jit
+def products(a, b, out):
+    i, k = tl.arange(0, 128), tl.arange(0, 64)
+    acc = tl.zeros((128,), tl.float32)
+    for dot in tl.static_range(3):
+        cells = dot * 128 * 64 + i[:, None] * 64 + k
+        acc += tl.max(tl.dot(tl.load(a + cells), tl.load(b + cells).T), 1)
+    tl.store(out + i, acc)
+
+
+def test_early_copies_take_most_of_a_blocks_share_of_memory():
+    """The registers allow three blocks, so each has 75 KiB, and a tile takes 16."""
+    q, k, _, _, out = arrays()
+    ttgir = products.compile(q, k, out, target="sm_90").asm["ttgir"]
+    assert ttgir[: ttgir.index("warp_group_dot ")].count("async_copy") == 4

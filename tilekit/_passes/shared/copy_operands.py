@@ -28,7 +28,7 @@ from tilekit._passes.shared.allocate_shared import plan_shared, total_bytes
 
 _COPY, _WAIT = "ttg.async_copy_global_to_local", "ttg.async_wait"
 _VECTOR_BYTES = 16
-_SHARE_BESIDE_CACHE = 0.75
+_SHARE_BESIDE_CACHE = 0.875
 
 
 def copy_operands(function: Function, context: Context) -> None:
