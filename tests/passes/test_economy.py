@@ -181,3 +181,18 @@ def test_both_words_of_a_product_come_from_one_instruction():
         text = kernel[(1,)](x).asm["mlir"]
     np.testing.assert_array_equal(x[:128], (product ^ product >> 32).astype(np.uint32))
     assert text.count("mul.wide.u32") == 1 and "mul.hi" not in text
+
+
+@tk.jit
+def copy_backwards(x, out, back, BLOCK: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    tl.store(out + i, tl.load(x + BLOCK + (i - back)))
+
+
+@pytest.mark.parametrize("block, fused", [(512, 1), (2048, 0)])
+def test_only_a_thread_with_one_access_to_an_array_multiplies_and_adds_its_address(block, fused):
+    x, out = np.arange(2 * block, dtype=np.float32), np.zeros(block, np.float32)
+    with tk.use_device("sim:sm_90"):
+        text = copy_backwards[(1,)](x, out, 64, block).asm["mlir"]
+    np.testing.assert_array_equal(out, x[block - 64 : -64])
+    assert min(text.count("mad.wide.s32"), 1) == fused

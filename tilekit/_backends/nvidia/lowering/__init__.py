@@ -3,6 +3,7 @@
 from functools import partial
 
 from tilekit._backends.nvidia.lowering import (  # noqa: F401
+    addresses,
     copies,
     exponentials,
     halves,
