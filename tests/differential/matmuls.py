@@ -146,7 +146,8 @@ class Matmul:
         if self.has_experts:
             counts = w.pick(2, 3) if self.is_routed else w.pick(3, 5, 6), w.pick(2, 3), min(counts[2], 4)
         self.counts = counts
-        numbers = [max(n * extent - w.pick(0, 0, 0, 0, 16 % extent, 3, 8), 0) for n, extent in zip(counts, self.block)]
+        shortfalls = [w.pick(*[0] * 6, 16 % extent, 2, 3, 4, 8) for extent in self.block]  # each leaves another factor
+        numbers = [max(n * extent - shortfall, 0) for n, extent, shortfall in zip(counts, self.block, shortfalls)]
         self.m, self.n, self.k = [(w.number(number, constant=0.15), number) for number in numbers]
         other_forms = () if self.is_routed else ("scaled", "second", "sometimes", "chained", "chained", "watched")
         self.form = w.pick(*["plain"] * 5, "added", *other_forms)
