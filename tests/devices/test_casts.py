@@ -105,3 +105,18 @@ def test_rounding_to_bfloat16_and_back(wide):
     x = random_bits(0, 2048, np.float32)
     with np.errstate(invalid="ignore"):
         check(through_bfloat16, [x], [x.astype(bfloat16).astype(wide)], LANGUAGE_TYPES[wide])
+
+
+@tk.jit
+def quantized_two_ways(x, FP8: tl.constexpr):
+    codes = x.to(FP8)
+    repeated = tl.max(x, 1, keep_dims=True).broadcast_to(x.shape).to(FP8)
+    return codes.to(tl.float32), codes, repeated
+
+
+@pytest.mark.parametrize("dtype", FLOAT8)
+def test_fp8_codes_that_are_used_again_or_repeated(dtype):
+    x = normal(0, (32, 16), np.float32)
+    codes = x.astype(dtype)
+    repeated = np.broadcast_to(x.max(1, keepdims=True), x.shape).astype(dtype)
+    check(quantized_two_ways, [x], [codes.astype(np.float32), codes, repeated], LANGUAGE_TYPES[dtype])

@@ -10,6 +10,7 @@ from devices.test_dots import equal_rows_times, sum_with_ones, times_minus_one, 
 import tilekit as tk
 import tilekit.language as tl
 from tilekit._backends.nvidia import binary, select_mma
+from tilekit._backends.nvidia.images import ptx_for
 from tilekit.tools.tensor_descriptor import TensorDescriptor
 
 
@@ -131,6 +132,33 @@ def test_ptxas_keeps_every_wgmma_of_equal_rows(count, rows, is_constant, monkeyp
     if "sass" not in compiled.asm:
         pytest.skip("needs nvdisasm")
     assert compiled.asm["sass"].count("IGMMA") == rows // 64
+
+
+@tk.jit
+def quantize(x, codes, restored):
+    i = tl.arange(0, 512)
+    code = tl.load(x + i).to(codes.dtype.element_ty)
+    tl.store(restored + i, code.to(tl.float32))
+    tl.store(codes + i, code)
+
+
+@pytest.mark.parametrize("target", ["sm_89", "sm_90", "sm_100", "sm_120"])
+@pytest.mark.parametrize("fp8", [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
+def test_cuda_12_merges_no_conversion_to_fp8_with_its_packing(fp8, target, monkeypatch):
+    """The pair's other uses would read a register that was never written. No simulator can show that."""
+    monkeypatch.setattr(binary, "NEWEST_CUDA", 12)
+    compiled = tk.jit(quantize.fn).compile(X, X.astype(fp8), X.copy(), target=target)
+    if "sass" not in compiled.asm:
+        pytest.skip("needs nvdisasm")
+    assert re.findall(r"PACK_AB_MERGE_C .*, (\w+)", compiled.asm["sass"]) == ["RZ", "RZ"]
+
+
+def test_only_a_cuda_12_driver_is_given_hidden_fp8_pairs_to_assemble(monkeypatch):
+    monkeypatch.setattr(binary.cuda, "driver_version", lambda: 13000)
+    ptx = tk.jit(quantize.fn).compile(X, X.astype(ml_dtypes.float8_e4m3fn), X.copy(), target="sm_89").asm["ptx"]
+    hidden = ptx_for(12090, ptx)
+    assert ptx_for(13000, ptx) == ptx and "fp8_pair" not in ptx
+    assert hidden.count("x2.f32 fp8_pair") == 2 and ptx_for(12090, hidden) == hidden
 
 
 @tk.jit

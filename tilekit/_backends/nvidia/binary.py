@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tilekit._analysis.occupancy import occupancy, registers_each
-from tilekit._backends.nvidia import cuda, ptxas, sass
+from tilekit._backends.nvidia import cuda, fp8_pairs, ptxas, sass
 from tilekit._backends.nvidia.toolkits import NEWEST_CUDA, find_assembler, find_libdevice
 from tilekit._program import ThreadProgram
 from tilekit._targets import Options, Target
@@ -53,7 +53,7 @@ class Binary:
 
 @functools.cache
 def _identity(*tools: Path | None) -> str:
-    return identity_of(ptxas.__file__, filter(None, tools))
+    return identity_of(ptxas.__file__, [Path(fp8_pairs.__file__), *filter(None, tools)])
 
 
 def _register_steps(program: ThreadProgram, target: Target) -> tuple[int, ...]:
@@ -79,7 +79,7 @@ def assemble(program: ThreadProgram, target: Target, options: Options, cuda_majo
     libdevice = find_libdevice()
     tools, steps = (str(assembler.path), str(libdevice or "")), _register_steps(program, target)
     most = registers_each(target, program.num_threads)
-    job = ptxas.Job(program.mlir, target.chip, options.enable_fp_fusion, *tools, steps, most)
+    job = ptxas.Job(program.mlir, target.chip, options.enable_fp_fusion, *tools, steps, most, assembler.major == 12)
     made = build_once(ptxas.build, job, program.name, _identity(assembler.path, libdevice))
     cubin = base64.b64decode(made["cubin"])
     return Binary(made["llir"], made["ptx"], cubin, assembler.major, made["log"], made["seconds"])

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 
+from tilekit._backends.nvidia.fp8_pairs import with_fp8_pairs_hidden
+
 _VERSION = re.compile(r"^\.version (\d+)\.(\d+)", re.MULTILINE)
 # The PTX that each CUDA 12 driver reads, by its minor version. Later drivers read all that LLVM is asked for.
 _NEWEST_PTX = {0: (8, 0), 1: (8, 1), 2: (8, 2), 3: (8, 3), 4: (8, 4), 5: (8, 5), 6: (8, 5), 7: (8, 6)}
@@ -20,7 +22,10 @@ def images_for(driver: int, cubins: Mapping[int, bytes], ptx: str) -> Iterator[b
 def ptx_for(driver: int, ptx: str) -> str:
     """The same kernel, declared as PTX that the driver reads. It still refuses an instruction that is newer."""
     major, minor = driver // 1000, driver % 1000 // 10
-    if major > 12 or minor not in _NEWEST_PTX:
+    if major > 12:
+        return ptx
+    ptx = with_fp8_pairs_hidden(ptx)
+    if minor not in _NEWEST_PTX:
         return ptx
     version = _NEWEST_PTX[minor]
     if version < (8, 6):  # an address in the block's own shared memory is also one in its cluster's
