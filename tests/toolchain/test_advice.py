@@ -10,6 +10,7 @@ from devices.test_dots import equal_rows_times, sum_with_ones, times_minus_one, 
 import tilekit as tk
 import tilekit.language as tl
 from tilekit._backends.nvidia import binary, select_mma
+from tilekit._backends.nvidia.cuda_12 import for_cuda_12
 from tilekit._backends.nvidia.images import ptx_for
 from tilekit.tools.tensor_descriptor import TensorDescriptor
 
@@ -159,6 +160,24 @@ def test_only_a_cuda_12_driver_is_given_hidden_fp8_pairs_to_assemble(monkeypatch
     hidden = ptx_for(12090, ptx)
     assert ptx_for(13000, ptx) == ptx and "fp8_pair" not in ptx
     assert hidden.count("x2.f32 fp8_pair") == 2 and ptx_for(12090, hidden) == hidden
+
+
+@tk.jit
+def dots_in_a_branch(a, b, out, n):
+    cells = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)
+    left = tl.load(a + cells)
+    total = tl.dot(left, left)
+    right = tl.load(b + cells, cells < n, 1.0)
+    if n > 0:
+        total = tl.dot(right, right, total)
+    tl.store(out + cells, tl.dot(left, left, total))
+
+
+def test_cuda_12_survives_a_wait_for_wgmma_after_a_proxy_fence(monkeypatch):
+    monkeypatch.setattr(binary, "NEWEST_CUDA", 12)
+    halves = X.astype(np.float16)
+    compiled = dots_in_a_branch.compile(halves, halves, X, 3, target="sm_90")
+    assert compiled.asm["cubin"] and for_cuda_12(compiled.asm["ptx"]) == compiled.asm["ptx"]
 
 
 @tk.jit

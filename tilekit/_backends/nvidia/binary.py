@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tilekit._analysis.occupancy import occupancy, registers_each
-from tilekit._backends.nvidia import cuda, fp8_pairs, ptxas, sass
+from tilekit._backends.nvidia import cuda, cuda_12, ptxas, sass
 from tilekit._backends.nvidia.toolkits import NEWEST_CUDA, find_assembler, find_libdevice
 from tilekit._program import ThreadProgram
 from tilekit._targets import Options, Target
@@ -53,7 +53,7 @@ class Binary:
 
 @functools.cache
 def _identity(*tools: Path | None) -> str:
-    return identity_of(ptxas.__file__, [Path(fp8_pairs.__file__), *filter(None, tools)])
+    return identity_of(ptxas.__file__, [Path(cuda_12.__file__), *filter(None, tools)])
 
 
 def _register_steps(program: ThreadProgram, target: Target) -> tuple[int, ...]:

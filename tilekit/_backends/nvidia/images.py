@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 
-from tilekit._backends.nvidia.fp8_pairs import with_fp8_pairs_hidden
+from tilekit._backends.nvidia.cuda_12 import for_cuda_12
 
 _VERSION = re.compile(r"^\.version (\d+)\.(\d+)", re.MULTILINE)
 # The PTX that each CUDA 12 driver reads, by its minor version. Later drivers read all that LLVM is asked for.
@@ -24,7 +24,7 @@ def ptx_for(driver: int, ptx: str) -> str:
     major, minor = driver // 1000, driver % 1000 // 10
     if major > 12:
         return ptx
-    ptx = with_fp8_pairs_hidden(ptx)
+    ptx = for_cuda_12(ptx)
     if minor not in _NEWEST_PTX:
         return ptx
     version = _NEWEST_PTX[minor]

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tilekit._backends.nvidia.fp8_pairs import with_fp8_pairs_hidden
+from tilekit._backends.nvidia.cuda_12 import for_cuda_12
 from tilekit._backends.nvidia.toolkits import read_libdevice
 from tilekit._errors import CompilationError
 from tilekit._toolchain.llvm import pass_builder, target_machine, translate
@@ -53,7 +53,7 @@ def build(job: Job) -> dict[str, Any]:
     llir, ptx = generate_ptx(translated, job.chip, job.libdevice)
     ptx = _FILE_DIRECTIVE.sub(lambda line: line[0].replace(r"\"", r"\042"), ptx)  # ptxas ends a name at any quote
     if job.is_cuda_12:
-        ptx = with_fp8_pairs_hidden(ptx)
+        ptx = for_cuda_12(ptx)
     after_llvm = time.perf_counter()
     ptx, cubin, log = _with_one_more_block(ptx, *assemble_ptx(ptx, job), job)
     ptx, cubin, log = _with_all_registers(ptx, cubin, log, job)
