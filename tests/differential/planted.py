@@ -50,7 +50,7 @@ def width_without_mask(info, ptr, mask, axis, width=memory.access_width):
 FAULTS = {
     "a dropped barrier": ("tiles", "sim:sm_80", after("insert-barriers", "ttg.barrier", remove)),
     "no barrier for global memory": ("in_place", "sim:sm_80", patch.object(_Barriers, "clash_globally", lambda *_: 0)),
-    "TMA for aliased accesses": ("in_place", "sim:sm_90", patch.object(Ordering, "obstacle", lambda *_: None)),
+    "TMA for aliased accesses": ("in_place", "sim:sm_90", patch.object(Ordering, "obstacle", lambda *_, **__: None)),
     "a dropped proxy fence": ("matmuls", "sim:sm_90", after("insert-fences", "ttng.fence_async_shared", remove)),
     "a wrong swizzle": ("matmuls", "sim:sm_90", patch.object(buffers, "whole_view", unswizzled_view)),
     "an overstated divisibility": ("tiles", "cpu", patch.dict(integer_rules.RULES, {"arith.muli": overstated_product})),
