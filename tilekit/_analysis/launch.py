@@ -7,27 +7,29 @@ from typing import Any
 
 from tilekit._analysis.assumptions import Assumption
 from tilekit._analysis.axis import InfoMap, axis_info
-from tilekit._ir import Function, Value, users
-from tilekit._ir.types import ScalarType, wrap
+from tilekit._analysis.scalar_ranges import is_integer_scalar, scalar_ranges
+from tilekit._ir import Function, Op, users
+from tilekit._ir.types import wrap
 
 _REMEMBERED_LAUNCHES = 4096
 
 
-def _is_integer(value: Value) -> bool:
-    return isinstance(value.type, ScalarType) and not value.type.is_float
-
-
-def axis_info_at_launch(function: Function, grid: Sequence[int], numbers: dict[int, int]) -> InfoMap:
-    """`numbers` holds the values of integer arguments, by position."""
-    facts = {}
-    for position, argument in enumerate(function.body.arguments):
-        if position in numbers and _is_integer(argument):
-            number = wrap(int(numbers[position]), argument.element.bits)
-            facts[argument] = Assumption(number, number)
+def axis_info_at_launch(
+    function: Function, grid: Sequence[int], numbers: dict[int, int], *, by_program: bool = False
+) -> InfoMap:
+    """`numbers` holds the values of integer arguments, by position. `by_program` is slower, and finds more."""
+    arguments = {
+        argument: wrap(int(numbers[position]), argument.element.bits)
+        for position, argument in enumerate(function.body.arguments)
+        if position in numbers and is_integer_scalar(argument)
+    }
+    facts = {argument: Assumption(number, number) for argument, number in arguments.items()}
     for op in function.body.walk():
         if op.name in ("tt.get_program_id", "tt.get_num_programs"):
             extent = (*grid, 1, 1)[op.attrs["axis"]]
             facts[op.result] = Assumption(0, extent - 1) if op.name.endswith("id") else Assumption(extent, extent)
+    if by_program:
+        facts |= scalar_ranges(function, grid, arguments)
     return axis_info(function, facts)
 
 
@@ -38,7 +40,7 @@ class Precondition:
         self.functions = functions
         used = {value for function in functions for value in users(function.body)}
         arguments = [pair for function in functions for pair in enumerate(function.body.arguments)]
-        self.positions = sorted({at for at, value in arguments if _is_integer(value) and value in used})
+        self.positions = sorted({at for at, value in arguments if is_integer_scalar(value) and value in used})
         self.verdicts: dict[tuple[int, ...], bool] = {}
 
     def holds(self, grid: Sequence[int], arguments: Sequence[Any]) -> bool:
@@ -53,6 +55,14 @@ class Precondition:
         return verdict
 
 
+def unproved_assertions(function: Function, grid: Sequence[int], numbers: dict[int, int]) -> list[Op]:
+    unproved = [op for op in function.body.walk() if op.name == "tt.assert"]
+    for by_program in False, True:
+        if unproved:
+            info = axis_info_at_launch(function, grid, numbers, by_program=by_program)
+            unproved = [op for op in unproved if info[op["condition"]].value != 1]
+    return unproved
+
+
 def is_proved(function: Function, grid: Sequence[int], numbers: dict[int, int]) -> bool:
-    info = axis_info_at_launch(function, grid, numbers)
-    return all(info[op["condition"]].value == 1 for op in function.body.walk() if op.name == "tt.assert")
+    return not unproved_assertions(function, grid, numbers)

@@ -7,6 +7,7 @@ says how their bits are read. Overflow and invalid operations are ordinary here:
 from tilekit._numerics.arithmetic import ELEMENTWISE, compare_floats, compare_integers, fma, signed, unsigned
 from tilekit._numerics.atomics import apply_atomic
 from tilekit._numerics.casts import CASTS, convert_float, float_to_int, int_to_float, to_tf32, truncate_to_tf32
+from tilekit._numerics.exact import exact_result
 from tilekit._numerics.libdevice import LIBDEVICE
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "compare_floats",
     "compare_integers",
     "convert_float",
+    "exact_result",
     "float_to_int",
     "fma",
     "int_to_float",

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tilekit._analysis import InfoMap, Precondition, axis_info_at_launch
+from tilekit._analysis.launch import unproved_assertions
 from tilekit._context import Remark
 from tilekit._errors import Location
 from tilekit._ir import Function, Op, Value
@@ -36,12 +37,8 @@ def _assertions(precondition: Precondition) -> list[Op]:
 
 def _unproved(precondition: Precondition, grid: Grid, numbers: Numbers) -> list[Location]:
     """Where the parts of the precondition stand that this launch cannot prove."""
-    places = []
-    for function in precondition.functions:
-        info = axis_info_at_launch(function, grid, dict(numbers))
-        assertions = (op for op in function.body.walk() if op.name == "tt.assert")
-        places += [op.location for op in assertions if info[op["condition"]].value != 1]
-    return list(dict.fromkeys(places))
+    unproved = (op for function in precondition.functions for op in unproved_assertions(function, grid, dict(numbers)))
+    return list(dict.fromkeys(op.location for op in unproved))
 
 
 def _ops_at(places: Sequence[Location], names: Sequence[str], function: Function) -> list[Op]:
@@ -97,7 +94,8 @@ def _why_not_tma(replaced: Variant, grid: Grid | None, numbers: Numbers) -> Iter
     lead = f"These arguments get {_WITHOUT_TMA}"
     precondition = replaced.compilation.tma_precondition()
     if precondition and (places := _unproved(precondition, grid, numbers)):
-        info, wraps = axis_info_at_launch(function, grid, dict(numbers)), _ops_at(places, _REMAINDERS, function)
+        info = axis_info_at_launch(function, grid, dict(numbers), by_program=True)
+        wraps = _ops_at(places, _REMAINDERS, function)
         for wrap in wraps:
             message = f"{lead}: this `%` may wrap round, and TMA cannot. On the grid {grid}, {_operands(wrap, info)}."
             yield _cost(wrap.location, message, _wrap_remedy(wrap))
@@ -129,7 +127,7 @@ def _why_signed(replaced: Variant, grid: Grid | None, numbers: Numbers) -> Itera
     grid, function = grid or SMALLEST_GRID, replaced.compilation.function()
     precondition = replaced.compilation.sign_precondition()
     assert precondition is not None
-    info = axis_info_at_launch(function, grid, dict(numbers))
+    info = axis_info_at_launch(function, grid, dict(numbers), by_program=True)
     # Only the first, since the ranges after it were found as if it were unsigned.
     for op in _ops_at(_unproved(precondition, grid, numbers), _DIVISIONS, function)[:1]:
         sign = "%" if op.name in _REMAINDERS else "//"

@@ -15,7 +15,7 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilekit._analysis import axis_info
+from tilekit._analysis import InfoMap, axis_info
 from tilekit._analysis.affine import Atom, Index, Iteration, Polynomial, Polynomials, Wrap, wrap_of
 from tilekit._analysis.dead_rows import DeadRows
 from tilekit._analysis.ordering import Ordering
@@ -243,7 +243,7 @@ class _Inference:
             if with_whole_swizzles(row, tile_of(op).element.bytes) != row:
                 fixed[1] = None
             columns = access.bounds.get(access.axes[1], Polynomial())
-            if any(ordinarily[value].low < 0 for value in unwrapped):
+            if not self.are_ordinarily_not_negative(unwrapped, ordinarily):
                 obstacle = NotStrided.WRAPS
             elif not fixed[1] and factor_of(columns, self.info) * tile_of(op).element.bytes < ALIGNMENT:
                 obstacle = NotStrided.MISALIGNED
@@ -258,6 +258,12 @@ class _Inference:
             coordinates = [axis.coordinate for axis in plan.fixed if axis]
             claims += [(self.with_descriptor(plan), coordinates + plan.dead_wraps), *plan.wrap_claims]
         return [(op, values) for op, values in claims if values]
+
+    def are_ordinarily_not_negative(self, values: Sequence[Value], ordinarily: InfoMap) -> bool:
+        """For claims without which there is no TMA. A coordinate has the sliding form, which needs no slower proof."""
+        if any(ordinarily[value].low < 0 for value in values):
+            ordinarily = ordinary_launch_info(self.function, by_program=True)
+        return all(ordinarily[value].low >= 0 for value in values)
 
     def with_descriptor(self, plan: _Candidate) -> Op:
         op, access, builder = plan.op, plan.access, Builder.before(plan.op)

@@ -21,7 +21,7 @@ def drop_signs(function: Function, context: Context) -> None:
     if not divisions or not context.allows("unsigned"):
         return
     # What cannot be proved of an ordinary launch would only cost each kernel a second compilation.
-    always, ordinarily = axis_info(function), ordinary_launch_info(function)
+    always, ordinarily = axis_info(function), ordinary_launch_info(function, by_program=True)
     chosen = [op for op in divisions if _would_gain(op, always, ordinarily)]
     if not chosen:
         return
@@ -37,10 +37,10 @@ def _would_gain(op: Op, always: InfoMap, ordinarily: InfoMap) -> bool:
     return keeps_runs and always[op["lhs"]].low < 0 and min(dividend.low, divisor.low) >= 0
 
 
-def ordinary_launch_info(function: Function) -> InfoMap:
+def ordinary_launch_info(function: Function, *, by_program: bool = False) -> InfoMap:
     """What a small grid and middling integer arguments would prove."""
     sizes = dict.fromkeys(range(len(function.body.arguments)), ORDINARY_SIZE)
-    return axis_info_at_launch(function, (2, 2, 2), sizes)
+    return axis_info_at_launch(function, (2, 2, 2), sizes, by_program=by_program)
 
 
 def require_at_launch(function: Function, claims: list[tuple[Op, list[Value]]], context: Context) -> None:

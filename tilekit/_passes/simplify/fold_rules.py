@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from tilekit._ir import Builder, Effect, Op, Value, effects_of
 from tilekit._ir.types import ScalarType, TensorType, wrap
-from tilekit._numerics import CASTS, ELEMENTWISE, compare_floats, compare_integers
+from tilekit._numerics import exact_result
 
 Rule = Callable[[Op, Builder], Value | None]
 _RULES: defaultdict[str, list[Rule]] = defaultdict(list)
@@ -52,11 +52,9 @@ def _rule(names: str) -> Callable[[Rule], Rule]:
 
 # Arithmetic
 
-# The GPU only approximates the other functions of floats, and a kernel should not depend on what was folded.
-_EXACT = frozenset(name for name in ELEMENTWISE if name.startswith("arith.")) | {"math.absi", "math.absf"}
-
 
 def _evaluated(op: Op, builder: Builder) -> Value | None:
+    """Only exact ops, since a kernel should not depend on what was folded."""
     numbers: list[Any] = [value.constant for value in op.operands]
     element = op.result.element
     # A constant does not keep the bits of a NaN.
@@ -66,14 +64,7 @@ def _evaluated(op: Op, builder: Builder) -> Value | None:
         operands = [
             np.array([number]).astype(getattr(v.element, "numpy", int)) for number, v in zip(numbers, op.operands)
         ]
-        if op.name in _EXACT:
-            result = ELEMENTWISE[op.name](*operands)
-        elif op.name in CASTS and op.name != "tt.fp_to_fp":
-            result = CASTS[op.name](*operands, element.numpy)
-        elif op.name in ("arith.cmpi", "arith.cmpf"):
-            compare = compare_integers if op.name == "arith.cmpi" else compare_floats
-            result = compare(op.attrs["predicate"], *operands)
-        else:
+        if (result := exact_result(op, operands)) is None:
             return None
         number = float(result[0]) if element.is_float else int(result[0])
     return None if math.isnan(number) else builder.constant(number, op.result.type)
@@ -142,6 +133,29 @@ def _cancelling(op: Op, builder: Builder) -> Value | None:
 @_rule("arith.remsi arith.remui")
 def _no_remainder(op: Op, builder: Builder) -> Value | None:
     return builder.constant(0, op.result.type) if op["rhs"].constant == 1 else None
+
+
+def _factors(value: Value, depth: int = 4) -> Counter[Value | float]:
+    """Those of a product, however it is bracketed. A scalar stands for a tile of it, and a number for a constant."""
+    if splat := value.made_by("tt.splat"):
+        return _factors(splat["src"], depth)
+    if depth and (product := value.made_by("arith.muli")):
+        return _factors(product["lhs"], depth - 1) + _factors(product["rhs"], depth - 1)
+    return Counter([value if value.constant is None else value.constant])
+
+
+_REMAINDERS = {"arith.divsi": "arith.remsi", "arith.divui": "arith.remui"}
+
+
+@_rule("arith.subi")
+def _written_out_remainder(op: Op, builder: Builder) -> Value | None:
+    """`x - x // n * n` is `x % n`, whose range is known."""
+    subtracted = _factors(op["rhs"])
+    for factor in subtracted:
+        division = factor.made_by(*_REMAINDERS) if isinstance(factor, Value) else None
+        if division and division["lhs"] is op["lhs"] and subtracted == _factors(division["rhs"]) + Counter([factor]):
+            return builder.value(_REMAINDERS[division.name], division.operands, op.result.type)
+    return None
 
 
 @_rule("arith.select")
