@@ -59,6 +59,7 @@ class Matrix:
         self.wraps, self.wrap = w.chance(0.3), w.pick(*_WRAPS)
         self.adds_corner_last = w.chance(0.15)
         self.other = w.pick(0, 0, 0, 0, 0, 1)
+        self.has_block_pointers = w.chance(0.2)
         self.moving = self.rotation = None
 
     def route_rows(self):
@@ -93,8 +94,14 @@ class Matrix:
         for axis, (index, size) in enumerate(zip(self.indices(corner), self.sizes)):
             if axis != wrapped and (self.ragged[axis] or self.w.chance(0.5)):
                 rest = f"{self.indices(('0', '0'))[axis]} < {size} - {corner[axis]}"
-                tests.append(f"({self.w.pick(f'{index} < {size}', rest)})")
+                tests.append(f"({self.w.pick(f'{index} < {size}', rest, f'~({index} >= {size})')})")
+            if self.w.chance(0.08):  # a lower bound, which only some launches can leave out
+                tests.append(f"({index} + {self.w.number(self.w.pick(0, 8, 8, 16))} >= 8)")
         return " & ".join(tests) or None
+
+    def block_pointer(self, corner):
+        shape, strides, offsets = (", ".join(parts) for parts in (self.sizes, self.strides, corner))
+        return f"tl.make_block_ptr({self.name}, [{shape}], [{strides}], [{offsets}], {list(self.block)}, [1, 0])"
 
     def start_walk(self, corner, axis):
         """Ahead of a loop that moves along `axis`: perhaps make a tile of pointers for it to advance."""
@@ -108,6 +115,8 @@ class Matrix:
     def load(self, corner, axis):
         if self.style != "pointers":
             return f"{self.name}.load([{', '.join(self.stored(corner))}]){'.T' * self.turned}"
+        if self.has_block_pointers and not self.rotation:
+            return f"tl.load({self.block_pointer(corner)}, boundary_check=(0, 1), padding_option='zero')"
         wrapped = 1 - axis if self.wraps else None
         mask = self.mask(corner, wrapped)
         masking = f", mask={mask}, other={self.other}{'.0' * ('float' in self.dtype)}" if mask else ""
@@ -116,6 +125,9 @@ class Matrix:
     def store(self, corner, value):
         if self.style != "pointers":
             self.w.line(f"{self.name}.store([{', '.join(self.stored(corner))}], {value}{'.T' * self.turned})")
+            return
+        if self.has_block_pointers and not self.rotation:
+            self.w.line(f"tl.store({self.block_pointer(corner)}, {value}, boundary_check=(0, 1))")
             return
         adds = self.dtype in ("float32", "int32") and self.w.chance(0.15)
         self.w.line(
@@ -212,15 +224,18 @@ class Matmul:
         if not tile:
             return [name for name, _ in w.places]
         tiles_down = w.number(down, constant=0.3)
-        if w.chance(0.6):
-            return f"{tile} // {tiles_across}", f"{tile} % {tiles_across}"
+        if w.chance(0.5):
+            row = w.let("row", f"{tile} // {tiles_across}")
+            return row, w.pick(f"{tile} % {tiles_across}", f"{tile} - {row} * {tiles_across}")
         if w.chance(0.4):
             return f"{tile} % {tiles_down}", f"{tile} // {tiles_down}"
         band_rows = w.pick(1, 2, 4)  # Triton's grouped order
         band = w.let("band", f"{band_rows} * {tiles_across}")
         first = w.let("first", f"{tile} // {band} * {band_rows}")
         height = w.let("height", f"min({tiles_down} - {first}, {band_rows})")
-        return f"{first} + {tile} % {band} % {height}", f"{tile} % {band} // {height}"
+        column = w.let("column", f"{tile} % {band} // {height}")
+        back_and_forth = f"tl.where({tile} // {band} % 2 == 1, {tiles_across} - 1 - {column}, {column})"
+        return f"{first} + {tile} % {band} % {height}", w.pick(column, back_and_forth)
 
     def look_up_expert(self, row, scopes):
         """A table gives each row of tiles one of two matrices, and may have it skipped."""

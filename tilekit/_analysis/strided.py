@@ -1,4 +1,4 @@
-"""Recognizes accesses that cover a block of a strided matrix: `base + row * stride + column`, under upper bounds."""
+"""Recognizes accesses that cover a block of a strided matrix: `base + row * stride + column`, within bounds."""
 
 from __future__ import annotations
 
@@ -38,6 +38,10 @@ class NotStrided(Reason):
         "its mask is more than one upper bound for the rows and one for the columns",
         "Load the whole block, and apply the rest of the mask with tl.where.",
     )
+    LOWER_BOUND = (
+        "its mask has a lower bound, and the launch cannot prove that the tile starts above it",
+        "Leave out a bound that always holds. A block pointer has one for each axis of its boundary_check.",
+    )
     OTHER = "TMA fills masked elements with zeros, and `other` is not zero", "Use other=0, and tl.where after the load."
     UNEVEN = "its tile does not divide into TMA's boxes", "Make the tile's rows a multiple of 16 bytes."
     WRAPS = (
@@ -58,6 +62,7 @@ class StridedAccess(NamedTuple):
     stride: Polynomial
     axes: tuple[int, int]  # the tile's strided axis, then its contiguous one
     bounds: Bounds
+    margins: list[Polynomial]  # how far the tile starts above each lower bound of its mask
 
 
 def is_known_at_launch(atom: Atom) -> bool:
@@ -95,8 +100,8 @@ def strided_access(
         return NotStrided.NO_UNIT_STRIDE
     if not all(map(is_known_at_launch, [*stride.atoms(), root])):
         return NotStrided.STRIDE_UNKNOWN
-    bounds = _only_bounds(access.get("mask"), polynomials)
-    if bounds is None:
+    bounds_and_margins = _only_bounds(access.get("mask"), polynomials)
+    if bounds_and_margins is None:
         return NotStrided.MASK
     if access.name == "tt.load" and (other := access.get("other")) is not None and not other.is_zero:
         return NotStrided.OTHER
@@ -107,15 +112,18 @@ def strided_access(
     block = with_whole_swizzles([tile.shape[axis] for axis in axes], tile.element.bytes)
     if not divides_into_boxes(block, tile.element.bytes):
         return NotStrided.UNEVEN
-    return StridedAccess(root, offset, stride, axes, bounds)
+    return StridedAccess(root, offset, stride, axes, *bounds_and_margins)
 
 
-def conjuncts(mask: Value, polynomials: Polynomials) -> list[tuple[int, Polynomial] | None]:
-    """For each condition that the mask ANDs together, its axis and bound; None for one that is no upper bound."""
+def _excesses(mask: Value, polynomials: Polynomials, negated: bool = False) -> list[Polynomial | None]:
+    """For each condition that the mask ANDs together, the p for which it says `p < 0`; None where there is none."""
     if op := mask.made_by("tt.broadcast", "tt.expand_dims", "tt.trans"):
-        return [bound and (moved_axes(op)(bound[0]), bound[1]) for bound in conjuncts(op["src"], polynomials)]
-    if op := mask.made_by("arith.andi"):
-        return [bound for operand in op.operands for bound in conjuncts(operand, polynomials)]
+        excesses = _excesses(op["src"], polynomials, negated)
+        return [None if excess is None else excess.reindexed(moved_axes(op)) for excess in excesses]
+    if (op := mask.made_by("arith.xori")) and op["rhs"].constant:
+        return _excesses(op["lhs"], polynomials, not negated)
+    if op := mask.made_by("arith.ori") if negated else mask.made_by("arith.andi", "arith.muli"):
+        return [excess for operand in op.operands for excess in _excesses(operand, polynomials, negated)]
     op = mask.made_by("arith.cmpi")
     if op is None or op.attrs["predicate"] not in ("slt", "sle", "sgt", "sge"):
         return [None]
@@ -124,7 +132,18 @@ def conjuncts(mask: Value, polynomials: Polynomials) -> list[tuple[int, Polynomi
         return [None]
     _, order, strictness = op.attrs["predicate"]
     excess = (lhs - rhs if order == "l" else rhs - lhs) - Polynomial.of(int(strictness == "e"))
-    return [bound_of(excess, range(len(mask.shape)))]
+    return [_opposite(excess) if negated else excess]
+
+
+def _opposite(excess: Polynomial) -> Polynomial:
+    """It is negative where the other is not."""
+    return Polynomial.of(-1) - excess
+
+
+def conjuncts(mask: Value, polynomials: Polynomials) -> list[tuple[int, Polynomial] | None]:
+    """For each condition that the mask ANDs together, its axis and bound; None for one that is no upper bound."""
+    axes = range(len(mask.shape))
+    return [None if excess is None else bound_of(excess, axes) for excess in _excesses(mask, polynomials)]
 
 
 def bound_of(excess: Polynomial, axes: Collection[int]) -> tuple[int, Polynomial] | None:
@@ -133,9 +152,15 @@ def bound_of(excess: Polynomial, axes: Collection[int]) -> tuple[int, Polynomial
     return next(((axis, rest) for axis in axes if excess - rest == Polynomial.of(Index(axis))), None)
 
 
-def _only_bounds(mask: Value | None, polynomials: Polynomials) -> Bounds | None:
+def _only_bounds(mask: Value | None, polynomials: Polynomials) -> tuple[Bounds, list[Polynomial]] | None:
+    """The upper bounds, and the margins of the lower ones."""
     bounds: Bounds = {}
-    for bound in conjuncts(mask, polynomials) if mask else ():
-        if bound is None or bounds.setdefault(*bound) != bound[1]:
+    margins = []
+    for excess in _excesses(mask, polynomials) if mask else ():
+        if excess is None:
             return None
-    return bounds
+        if lower := bound_of(_opposite(excess), (0, 1)):
+            margins.append(lower[1])
+        elif not (upper := bound_of(excess, (0, 1))) or bounds.setdefault(*upper) != upper[1]:
+            return None
+    return bounds, margins

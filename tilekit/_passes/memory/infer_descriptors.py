@@ -7,6 +7,8 @@ TMA then does their addressing and masking. Each access is decided alone, and ea
 - Sliding. The descriptor is one block long, and the kernel moves its base so that it ends where the mask does. This
   needs no proof, so it serves bounds and offsets that come from memory, at the cost of a few scalar ops for each copy.
   It also serves rows that fill only half of their last swizzle, since the other half is then out of bounds.
+
+A mask may also have lower bounds, as a block pointer's does. The launch proves that they leave nothing out.
 """
 
 from __future__ import annotations
@@ -64,6 +66,7 @@ class _Candidate(NamedTuple):
     op: Op
     access: StridedAccess
     fixed: list[_Axis | None]  # for the strided axis and the contiguous one, where that form is possible
+    margins: list[Value]  # if none is negative, the mask's lower bounds leave nothing out
     dead_wraps: list[Value]  # the indices of each wrap, such as a `%`, that only dead rows need
     wrap_claims: list[Claim]  # that each other `%` changes nothing
 
@@ -189,7 +192,11 @@ class _Inference:
                 builder = Builder.before(wrapping)
                 headroom = builder.arith("subi", builder.arith("subi", wrap.limit, wrap.index_tile), 1)
                 wrap_claims.append((wrapping, [wrap.index_tile, headroom]))
-        return _Candidate(op, access, self.fixed_axes(op, access), dead_wraps, wrap_claims)
+        margins = [
+            self.emit(Builder.before(op), margin, I32 if all(map(_is_narrow, margin.atoms())) else I64)
+            for margin in access.margins
+        ]
+        return _Candidate(op, access, self.fixed_axes(op, access), margins, dead_wraps, wrap_claims)
 
     def bound_dead_rows(self, op: Op, access: StridedAccess, wrap: Wrap, axes: set[int]) -> bool:
         """If the rows that `wrap` moves are masked or dead, see that the access has a bound that leaves them out."""
@@ -245,6 +252,8 @@ class _Inference:
             columns = access.bounds.get(access.axes[1], Polynomial())
             if not self.are_ordinarily_not_negative(unwrapped, ordinarily):
                 obstacle = NotStrided.WRAPS
+            elif not self.are_ordinarily_not_negative(candidate.margins, ordinarily):
+                obstacle = NotStrided.LOWER_BOUND
             elif not fixed[1] and factor_of(columns, self.info) * tile_of(op).element.bytes < ALIGNMENT:
                 obstacle = NotStrided.MISALIGNED
             else:
@@ -256,7 +265,7 @@ class _Inference:
         claims: list[Claim] = []
         for plan in plans if self.has_rewritten else ():
             coordinates = [axis.coordinate for axis in plan.fixed if axis]
-            claims += [(self.with_descriptor(plan), coordinates + plan.dead_wraps), *plan.wrap_claims]
+            claims += [(self.with_descriptor(plan), coordinates + plan.margins + plan.dead_wraps), *plan.wrap_claims]
         return [(op, values) for op, values in claims if values]
 
     def are_ordinarily_not_negative(self, values: Sequence[Value], ordinarily: InfoMap) -> bool:
