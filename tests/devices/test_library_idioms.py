@@ -232,3 +232,16 @@ def test_an_annotated_integer_of_one_keeps_its_type():
     for stride in 1, 3, 1:
         strided_copy[(1,)](x, out, stride)
         same(out, x[::stride][:1024] + (stride << 40))
+
+
+@pytest.mark.devices("cpu")
+@pytest.mark.usefixtures("device")
+def test_values_left_over_from_unpacking_are_dropped():
+    @tk.jit
+    def two_of_three_axes(out):
+        row, column = tl.program_id(0), tl.program_id(1), tl.program_id(2)
+        tl.store(out + row * 3 + column, 10 * row + column)
+
+    out = blank((2, 3), np.int32)
+    two_of_three_axes[2, 3](out)
+    same(out, [[0, 1, 2], [10, 11, 12]])

@@ -46,7 +46,7 @@ MISTAKES = [
     ("x = TABLE[0]", "TABLE", "as an argument"),
     ("x = 1 // 0", "1 // 0", "ZeroDivisionError"),
     ("x = y", "y", "not defined"),
-    ("x, y = 1, 2, 3", "x, y", "unpack 3 values into 2 names"),
+    ("x, y, z = 1, 2", "x, y, z", "unpack 2 values into 3 names"),
     ("exit()", "exit", "return"),
     ("if i > 0: pass", "i > 0", "tl.where"),
     ("if n > 0: i = i * 0.5", "n > 0", "one path"),

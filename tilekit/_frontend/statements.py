@@ -70,7 +70,8 @@ class Frame(Expressions):
                 "Only variables can be assigned: tensors, tuples and aggregates are immutable.",
                 remedy="Write memory with tl.store, or make a new tensor with tl.where.",
             )
-        if not isinstance(value, Tuple) or len(value) != len(target.elts):
+        # Unlike Python, Triton drops any values that are left over, and published kernels count on that.
+        if not isinstance(value, Tuple) or len(value) < len(target.elts):
             given = f"{len(value)} values" if isinstance(value, Tuple) else show(value)
             raise refuse(f"Cannot unpack {given} into {len(target.elts)} names.")
         for part, item in zip(target.elts, value):
@@ -79,7 +80,7 @@ class Frame(Expressions):
     def _store(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name) and target.id in self._declared_constexpr:
             self._declared_constexpr.remove(target.id)
-        elif isinstance(target, ast.Tuple) and isinstance(value, Tuple) and len(value) == len(target.elts):
+        elif isinstance(target, ast.Tuple) and isinstance(value, Tuple) and len(value) >= len(target.elts):
             for part, item in zip(target.elts, value):
                 self._store(part, item)
             return
