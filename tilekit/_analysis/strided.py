@@ -40,7 +40,7 @@ class NotStrided(Reason):
     )
     LOWER_BOUND = (
         "its mask has a lower bound, and the launch cannot prove that the tile starts above it",
-        "Leave out a bound that always holds. A block pointer has one for each axis of its boundary_check.",
+        "If the bound always holds, leave it out. In place of a block pointer, use pointers with a mask.",
     )
     OTHER = "TMA fills masked elements with zeros, and `other` is not zero", "Use other=0, and tl.where after the load."
     UNEVEN = "its tile does not divide into TMA's boxes", "Make the tile's rows a multiple of 16 bytes."
