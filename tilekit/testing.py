@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import subprocess
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,8 +12,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tilekit._errors import TilekitError
+from tilekit._frontend.dtypes import parse_dtype
+from tilekit._gpus import gpu_of_target
+from tilekit._runtime.arrays import dtype_name
 from tilekit._runtime.devices import find_device
-from tilekit._runtime.gpu.timing import peak_gbps
+from tilekit._runtime.gpu.timing import flops_per_cycle, peak_gbps
 from tilekit._runtime.host_devices import Simulator
 from tilekit._runtime.observers import unobserved
 from tilekit._runtime.platforms import PLATFORMS, present_platform
@@ -22,7 +26,18 @@ from tilekit._tuning.timing import repeat
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["Benchmark", "Mark", "assert_close", "do_bench", "do_bench_cudagraph", "get_dram_gbps", "perf_report"]
+__all__ = [
+    "Benchmark",
+    "Mark",
+    "assert_close",
+    "do_bench",
+    "do_bench_cudagraph",
+    "get_dram_gbps",
+    "get_max_simd_tflops",
+    "get_max_tensorcore_tflops",
+    "nvsmi",
+    "perf_report",
+]
 
 _SUMMARIES: dict[str, Callable[..., Any]] = {"min": np.min, "max": np.max, "mean": np.mean, "median": np.median}
 _GRAPH_REPLAYS = 10
@@ -101,6 +116,39 @@ def assert_close(x: Any, y: Any, atol: Any = None, rtol: Any = None, err_msg: st
 def get_dram_gbps(device: int | None = None) -> float:
     """The GPU's peak memory bandwidth."""
     return peak_gbps(PLATFORMS[present_platform() or "cuda"].numbered(device))
+
+
+def _operand_bits(dtype: Any, widths: tuple[int, ...]) -> int:
+    bits: int = getattr(parse_dtype(dtype_name(dtype)), "primitive_bitwidth", 0)
+    if bits not in widths:
+        raise TilekitError(f"No peak rate is known for {dtype}. Give a type of {' or '.join(map(str, widths))} bits.")
+    return bits
+
+
+def _tflops(dot_bits: int | None, clock_khz: float, device: int | None) -> float:
+    chosen = find_device()
+    gpu = chosen.gpu.numbered(device) if chosen.gpu and device is not None else chosen.gpu
+    target = (gpu or chosen).target
+    described = gpu or gpu_of_target(target.name)
+    if described is None:
+        raise TilekitError(f"There is no data sheet for {target.name}. Choose a GPU as the device.")
+    return flops_per_cycle(target, dot_bits) * described.multiprocessors * clock_khz / 1e9
+
+
+def get_max_tensorcore_tflops(dtype: Any, clock_rate: float, device: int | None = None) -> float:
+    """The peak rate of dots on `dtype` at `clock_rate` kHz. Without a GPU, it is that of the target's usual GPU."""
+    return _tflops(_operand_bits(dtype, (8, 16, 32)), clock_rate, device)
+
+
+def get_max_simd_tflops(dtype: Any, clock_rate: float, device: int | None = None) -> float:
+    """As `get_max_tensorcore_tflops`, for plain arithmetic. It counts 16-bit types as twice as fast as float32."""
+    return _tflops(None, clock_rate, device) * 32 / _operand_bits(dtype, (16, 32))
+
+
+def nvsmi(attrs: Sequence[str]) -> list[int]:
+    """What `nvidia-smi` says of the first GPU, such as "clocks.max.sm". Raises FileNotFoundError without that tool."""
+    query = ["nvidia-smi", "--id=0", f"--query-gpu={','.join(attrs)}", "--format=csv,noheader,nounits"]
+    return [int(figure) for figure in subprocess.check_output(query, text=True).split(",")]
 
 
 @dataclass

@@ -49,6 +49,39 @@ except ImportError as error:
     assert printed == ["20.0", "3.9.0", "True", "True", "True", "triton.nothing", "False", "False"]
 
 
+def test_modules_loaded_by_hand_or_reloaded(tmp_path):
+    script = """
+import importlib.util, tilekit as tk
+tk.compat.install()
+for _ in range(2):
+    spec = importlib.util.find_spec("triton.language.extra.libdevice")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    print(module.rsqrt.__name__)
+import triton
+print(importlib.reload(triton).jit is tk.jit)
+"""
+    assert run(tmp_path, script) == ["rsqrt", "rsqrt", "True"]
+
+
+def test_peak_rates_are_those_of_the_a100s_data_sheet():
+    with tk.use_device("sim:sm_80"):
+        dots = [tk.testing.get_max_tensorcore_tflops(dtype, 1410e3) for dtype in (np.int8, "bfloat16", np.float32)]
+        assert dots == pytest.approx([624, 312, 156], 0.01)
+        assert tk.testing.get_max_simd_tflops(tk.language.float32, 1410e3) == pytest.approx(19.5, 0.01)
+        with pytest.raises(tk.TilekitError, match="16 or 32 bits"):
+            tk.testing.get_max_simd_tflops(np.float64, 1410e3)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a shell")
+def test_nvsmi_reads_the_tools_figures(tmp_path, monkeypatch):
+    tool = tmp_path / "nvidia-smi"
+    tool.write_text('#!/bin/sh\n[ "$2" = --query-gpu=clocks.max.sm,clocks.max.memory ] && echo "1980, 2619"\n')
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert tk.testing.nvsmi(["clocks.max.sm", "clocks.max.memory"]) == [1980, 2619]
+
+
 def test_tritons_settings_and_its_profiler(tmp_path):
     script = """
 import os, tilekit as tk

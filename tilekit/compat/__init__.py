@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import importlib.util
 import os
@@ -78,7 +79,9 @@ class _Aliases:
             vars(module).update(exported, __version__=TRITON_VERSION, __file__=tilekit.__file__, __getattr__=_on_demand)
             _settings.choose_interpreter()
         elif module.__name__ != "triton.experimental" and (equivalent := _equivalent(module.__name__)):
-            sys.modules[module.__name__] = importlib.import_module(equivalent)
+            sys.modules[module.__name__] = actual = importlib.import_module(equivalent)
+            # A caller of `module_from_spec` keeps the module that it made, and does not look in `sys.modules`.
+            vars(module)["__getattr__"] = functools.partial(getattr, actual)
 
 
 _aliases: Any = _Aliases()

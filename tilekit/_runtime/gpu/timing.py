@@ -9,6 +9,7 @@ from typing import Any
 
 from tilekit._backends.driver import Gpu
 from tilekit._errors import KernelFault
+from tilekit._targets import Target
 
 # Several times any L2. Clearing it also keeps the GPU busy while the host queues the work that is timed.
 _FLUSH_BYTES = 256 << 20
@@ -43,8 +44,11 @@ def peak_gbps(gpu: Gpu) -> float:
     return transfers * gpu.attribute("MEMORY_CLOCK_RATE") * gpu.attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8 / 1e6
 
 
+def flops_per_cycle(target: Target, dot_bits: int | None) -> float:
+    """Of one multiprocessor: of its tensor cores for operands of `dot_bits`, or of plain fp32 for None."""
+    return target.fp32_flops if dot_bits is None else (target.mma_flops or math.nan) * 16 / dot_bits
+
+
 def peak_tflops(gpu: Gpu, dot_bits: int | None) -> float:
-    """At the top clock: of the tensor cores for operands of `dot_bits`, or of plain fp32 for None."""
-    target = gpu.target
-    each = target.fp32_flops if dot_bits is None else (target.mma_flops or math.nan) * 16 / dot_bits
-    return each * gpu.multiprocessors * gpu.attribute("CLOCK_RATE") / 1e9
+    """At the top clock."""
+    return flops_per_cycle(gpu.target, dot_bits) * gpu.multiprocessors * gpu.attribute("CLOCK_RATE") / 1e9
