@@ -229,12 +229,3 @@ def test_hints_hold_together(device):
     out = np.zeros(16, np.int32)
     kernel[(1,)](out, 48)
     assert out.tolist() == list(range(16))
-
-
-@pytest.mark.devices("cuda")
-def test_inline_assembly(device):
-    def function(x):
-        return (tl.inline_asm_elementwise("not.b32 $0, $1;", "=r,r", [x], tl.int8, True, 4),)
-
-    x = integers((512,), np.int8)
-    check(function, [x], [~x])

@@ -10,6 +10,7 @@ import numpy as np
 from tilekit._errors import CompilationError
 from tilekit._interpreter import accesses, buffers, compute, descriptors, overflow, reductions, reports  # noqa: F401
 from tilekit._interpreter.affine import RULES, as_affine
+from tilekit._interpreter.assembly import assembly_handler
 from tilekit._interpreter.handlers import HANDLERS, TAKES_AFFINE, Handler
 from tilekit._interpreter.programs import Group
 from tilekit._interpreter.tiles import Affine, Tile, dense
@@ -165,8 +166,7 @@ def _next_iteration(
 
 def _handler_of(op: Op) -> Handler:
     if op.name == "tt.elementwise_inline_asm":
-        remedy = "Run the kernel on a GPU, or write the operation with tl.math or libdevice."
-        raise CompilationError("the cpu device cannot run inline assembly.", op.location, remedy)
+        return assembly_handler(op)
     if op.name == "ttg.warp_specialize":
         remedy = "Run the kernel on a GPU or on a simulator, such as sim:sm_90."
         raise CompilationError("the cpu device cannot run warp-specialized code.", op.location, remedy)

@@ -70,7 +70,7 @@ def _registers_for(count: int, bits: int) -> int:
 def inline_asm_elementwise(
     asm: str, constraints: str, args: Sequence[Operand], dtype: DType | Sequence[DType], is_pure: bool, pack: int
 ) -> Operand:
-    """Run PTX on `pack` elements at a time. It needs a GPU."""
+    """Run PTX on `pack` elements at a time."""
     operands = broadcast_all(*map(to_tensor, args))
     shape = common_shape(operands)
     elements = [checked_dtype(element) for element in (dtype if isinstance(dtype, tuple) else [dtype])]

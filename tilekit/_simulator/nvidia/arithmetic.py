@@ -48,6 +48,12 @@ _FLOAT: dict[str, Function] = {
 _DIRECTED = {"rz": "rz", "rm": "rd", "rp": "ru"}  # as libdevice names them
 
 
+def _with_both_signs(extremum: Function, a: Value, b: Value) -> Value:
+    """The least or greatest magnitude, with the sign that the product would have."""
+    magnitude = extremum(np.abs(a), np.abs(b))
+    return np.where((np.signbit(a) != np.signbit(b)) & ~np.isnan(magnitude), -magnitude, magnitude)
+
+
 def _float_function(statement: Statement, type_: str) -> Function:
     name, dtype = statement.opcode, FLOATS[type_.removesuffix("x2")]
     function = _FLOAT[name]
@@ -56,6 +62,9 @@ def _float_function(statement: Statement, type_: str) -> Function:
         function = LIBDEVICE[f"__nv_{stem}_{_DIRECTED[rounding]}"]
     if statement.take("NaN"):
         function = ELEMENTWISE[f"arith.{name}imumf"]
+    if statement.take("xorsign"):
+        statement.need("abs")
+        function = functools.partial(_with_both_signs, function)
     flushes, saturates = statement.take("ftz"), statement.take("sat")
 
     def single(*values: Value) -> Value:
@@ -198,6 +207,25 @@ def _compare(statement: Statement) -> None:
     relation, type_ = statement.need(*_FLOAT_RELATIONS), statement.need(*TYPES)
     compare = functools.partial(compare_floats, _FLOAT_RELATIONS[relation]) if type_ in FLOATS else _RELATIONS[relation]
     _apply(statement, compare, TYPES[type_], TYPES[type_])
+
+
+def _is_subnormal(x: Value) -> Value:
+    return (x != 0) & (np.abs(x) < np.finfo(x.dtype).smallest_normal)
+
+
+_PROPERTIES: dict[str, Function] = {
+    "finite": np.isfinite,
+    "infinite": np.isinf,
+    "number": lambda x: ~np.isnan(x),
+    "notanumber": np.isnan,
+    "normal": lambda x: np.isfinite(x) & ~_is_subnormal(x),  # PTX counts zero as normal
+    "subnormal": _is_subnormal,
+}
+
+
+@instruction("testp")
+def _test_property(statement: Statement) -> None:
+    _apply(statement, _PROPERTIES[statement.need(*_PROPERTIES)], TYPES[statement.need("f32", "f64")])
 
 
 @instruction("mov")

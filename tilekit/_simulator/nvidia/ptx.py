@@ -28,13 +28,18 @@ FLOATS: dict[str, DType] = {
     "tf32": np.dtype(np.float32),
     "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
     "e5m2": np.dtype(ml_dtypes.float8_e5m2),
+    "e2m3": np.dtype(ml_dtypes.float6_e2m3fn),
+    "e3m2": np.dtype(ml_dtypes.float6_e3m2fn),
+    "e2m1": np.dtype(ml_dtypes.float4_e2m1fn),
+    "ue8m0": np.dtype(ml_dtypes.float8_e8m0fnu),
 }
 # A pair of floats is held as its bits.
 TYPES: dict[str, DType] = {
     "pred": PRED,
     **{f"{kind}{8 * size}": np.dtype(f"{'i' if kind == 's' else 'u'}{size}") for kind in "bus" for size in BITS},
     **FLOATS,
-    **{f"{name}x2": BITS[2 * FLOATS[name].itemsize] for name in ("f16", "bf16", "e4m3", "e5m2")},
+    **{f"{name}x2": BITS[2 * dtype.itemsize] for name, dtype in FLOATS.items() if name not in ("f64", "tf32")},
+    "e2m1x2": BITS[1],
 }
 
 _SPIN = re.compile(r"(\w+):\s*mbarrier\.try_wait(\S*)\s+(\w+)\s*,([^;]*);\s*@!\3\s+bra(?:\.uni)?\s+\1\s*;")
@@ -45,6 +50,10 @@ _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 class Unknown(Exception):
     """Raised by a rule for a form that it does not cover."""
+
+
+class UnknownInstruction(Exception):
+    """Its message names the instruction."""
 
 
 class _Parsed(NamedTuple):
@@ -221,13 +230,15 @@ def _statements(code: str) -> list[_Parsed]:
     return statements
 
 
-def translate_assembly(listing: Listing, op: Op, operands: list[str]) -> Sequence[str]:
-    code, constraints = op.strings
-    taken, given = (re.findall(r"vector<\w+>|\b[ibf]+\d+", side) for side in op.text.rpartition(" : ")[2].split("->"))
+def translate_code(
+    listing: Listing, code: str, constraints: str, types: Sequence[DType], operands: Sequence[str]
+) -> list[str]:
+    """`types` are those of `$0`, `$1` and so on: the results, and then `operands`. Gives the results' names."""
     ties = [word for word in constraints.replace(" ", "").split(",") if word and word[0] not in "=~"]
+    result_count = len(types) - len(operands)
     scope = _Scope(listing)
-    scope.types = {f"${position}": dtype_of(type_) for position, type_ in enumerate(given + taken)}
-    for position, (name, constraint) in enumerate(zip(operands, ties), len(given)):
+    scope.types = {f"${position}": dtype for position, dtype in enumerate(types)}
+    for position, (name, constraint) in enumerate(zip(operands, ties), result_count):
         scope.names[f"${position}"] = name
         if constraint.isdigit():
             scope.names[f"${constraint}"] = name
@@ -235,5 +246,14 @@ def translate_assembly(listing: Listing, op: Op, operands: list[str]) -> Sequenc
         try:
             scope.run(parsed)
         except (Unknown, LookupError, ValueError):
-            raise unsupported(f"the PTX instruction `{parsed.text}`", listing.location) from None
-    return [scope.current(f"${position}") for position in range(len(given))]
+            raise UnknownInstruction(f"the PTX instruction `{parsed.text}`") from None
+    return [scope.current(f"${position}") for position in range(result_count)]
+
+
+def translate_assembly(listing: Listing, op: Op, operands: list[str]) -> Sequence[str]:
+    code, constraints = op.strings
+    taken, given = (re.findall(r"vector<\w+>|\b[ibf]+\d+", side) for side in op.text.rpartition(" : ")[2].split("->"))
+    try:
+        return translate_code(listing, code, constraints, [dtype_of(type_) for type_ in given + taken], operands)
+    except UnknownInstruction as unknown:
+        raise unsupported(str(unknown), listing.location) from None

@@ -135,10 +135,16 @@ def _proxy_fence(statement: Statement) -> None:
         statement.effect(lambda threads: threads.batch.clocks.fence_proxy(threads.warps))
 
 
-@instruction("fence", "membar", "nanosleep", "pmevent", "prefetch.tensormap", "prefetch.param.tensormap")
+@instruction("fence", "membar", "nanosleep", "pmevent", "griddepcontrol.wait", "griddepcontrol.launch_dependents")
 def _nothing(statement: Statement) -> None:
-    """Accesses are made in program order, and take no time."""
+    """Accesses are made in program order, and take no time. Launches never overlap."""
     statement.ignore("sc|acq_rel|acquire|release|mbarrier_init|cta|cluster|gpu|gl|sys|u32")
+
+
+@instruction("prefetch", "cp.async.bulk.prefetch")
+def _prefetch(statement: Statement) -> None:
+    """There are no caches to fill."""
+    statement.ignore(r"global|param|tensormap|L1|L2(::\w+)?")
 
 
 class _RegisterPool:
