@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from tilekit._analysis.hints import Facts, hinted_value
 from tilekit._analysis.info import AxisInfo, Form, either, exactly, make, power_in, scattered, unknown
 from tilekit._analysis.integer_rules import rule
 from tilekit._ir import Op
@@ -129,16 +130,14 @@ def _differs_by_thread(op: Op, form: Form, *operands: AxisInfo) -> AxisInfo:
     return unknown(form)
 
 
-def with_hints(op: Op, form: Form, a: AxisInfo) -> AxisInfo:
-    """`a` with a chain of hints, taken together: multiple_of speaks of max_contiguous's runs."""
-    facts: dict[str, Sequence[int]] = dict(op.attrs)
-    while inner := op["src"].made_by("tk.hint"):
-        op, facts = inner, {**inner.attrs, **facts}
+def with_hints(op: Op, form: Form, a: AxisInfo, facts: Facts) -> AxisInfo:
+    """`a` with the facts of the chain of hints that ends at `op`."""
+    value, _ = hinted_value(op)
     contiguity, divisibility, constancy = (
         [power_in(number or 1) for number in facts.get(name, form.ones)]
         for name in ("contiguity", "divisibility", "constancy")
     )
-    if "contiguity" not in facts and op["src"].shape and op["src"].made_by("arith.remsi") and max(a.contiguity) == 1:
+    if "contiguity" not in facts and value.shape and value.made_by("arith.remsi") and max(a.contiguity) == 1:
         divisibility = list(form.ones)  # the hint is about runs that the unknown sign has hidden
     runs = list(map(max, a.contiguity, map(min, contiguity, form.extents)))
     repeats = map(max, a.constancy, map(min, constancy, form.extents))

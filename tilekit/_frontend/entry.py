@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tilekit._analysis.axis import cut_hints
 from tilekit._errors import CompilationError, TilekitError
 from tilekit._frontend import dtypes, ones
 from tilekit._frontend.argument_advice import advice_on_arguments
@@ -39,6 +40,7 @@ def build(
         builder.op("tt.return")
         ones.make_constant(function)
         kernel._finish(function)
+        cut_hints(function)
         return Module([function])
     except TilekitError as error:
         problem = error

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
+
 import numpy as np
 
+from tilekit._analysis.hints import clamping_condition, hinted_value
+from tilekit._errors import explain
 from tilekit._interpreter.debugging import print_as_python
 from tilekit._interpreter.handlers import handles
 from tilekit._interpreter.programs import Group, first_true
@@ -67,6 +71,17 @@ def _breaks(numbers: Array, axis: int, step: int) -> Array:
     return np.insert(np.diff(numbers, axis=axis) != step, 0, True, axis=axis)
 
 
+def _without_clamped_runs(group: Group, op: Op, broken: Array, numbers: Array, axis: int, run: int) -> Array:
+    """Whole runs of zeros from `tl.where(i < n, i, 0)` get only a warning: they stay inside the array on a GPU too."""
+    starts = np.arange(0, numbers.shape[axis], run)
+    is_clamped = np.logical_and.reduceat(numbers == 0, starts, axis).take(np.arange(numbers.shape[axis]) // run, axis)
+    if (broken & is_clamped).any() and not group.launch.is_quiet:
+        problem = f"tl.max_contiguous is false where tl.where gives 0, so a GPU may use indices up to {run - 1} there."
+        remedy = "That is harmless if a mask keeps those elements out of every store. Otherwise remove the hint."
+        warnings.warn(explain(problem, op.location, remedy), stacklevel=2)
+    return broken & ~is_clamped
+
+
 @handles("tk.hint", affine=True)
 def _hint(group: Group, op: Op, source: Tile) -> Tile:
     element, shape = op.result.element, op.result.shape
@@ -82,6 +97,8 @@ def _hint(group: Group, op: Op, source: Tile) -> Tile:
         for axis, (extent, run) in enumerate(zip(shape, op.attrs.get(fact, ()))):
             within_run = (np.arange(extent) % run != 0).reshape(-1, *[1] * (len(shape) - axis - 1))
             broken = _breaks(numbers, axis + 1, step) & within_run
+            if fact == "contiguity" and broken.any() and clamping_condition(hinted_value(op)[0]):
+                broken = _without_clamped_runs(group, op, broken, numbers, axis + 1, run)
             if broken.any():
                 problem = f"{function} is false: each run of {run} elements along axis {axis} should {verb}"
                 raise group.fault(op, problem, broken, _FALSE_HINT_REMEDY)
