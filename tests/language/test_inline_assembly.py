@@ -22,6 +22,7 @@ def apply(out, x, code: tl.constexpr, constraints: tl.constexpr, pack: tl.conste
         (np.int8, 4, "not.b32 $0, $1;", "=r,r"),
         (np.int8, 2, "not.b16 $0, $1;", "=h,h"),
         (np.int16, 4, "not.b32 $0, $2; not.b32 $1, $3;", "=&r,=r,r,r"),
+        (np.int16, 3, "not.b32 $0, $2; not.b16 $1, $3;", "=&r,=h,r,h"),
         (np.int64, 1, "not.b64 $0, $0;", "=l,0"),
     ],
 )

@@ -16,29 +16,30 @@ from tilekit._interpreter.tiles import Tile, dense, dtype_of, spread
 from tilekit._ir import Op, Value
 from tilekit._memory import Array
 
-_REGISTER_BYTES = 4
+_WORD = np.dtype(np.uint32)
 
 
 def _register_types(value: Value, pack: int) -> list[np.dtype[Any]]:
-    """The registers that hold `pack` elements of `value`. Narrow elements share one."""
+    """The registers that hold `pack` elements of `value`. Narrow elements share one, and may not fill the last."""
     element = dtype_of(value)
-    if pack == 1 or element.itemsize >= _REGISTER_BYTES:
+    if pack == 1 or element.itemsize >= _WORD.itemsize:
         return [element] * pack
-    size = min(pack * element.itemsize, _REGISTER_BYTES)
-    return [np.dtype(f"u{size}")] * (pack * element.itemsize // size)
+    return [_WORD] * math.ceil(pack * element.itemsize / _WORD.itemsize)
 
 
 def _to_registers(rows: Array, pack: int, types: list[np.dtype[Any]]) -> list[Array]:
     """`rows` has each program's elements. A register gets an item for each pack; a short last pack repeats elements."""
-    whole_packs = np.pad(rows, [(0, 0), (0, -rows.shape[1] % pack)], mode="wrap")
-    return list(np.ascontiguousarray(whole_packs).reshape(-1, pack).view(types[0]).T)
+    packs = np.pad(rows, [(0, 0), (0, -rows.shape[1] % pack)], mode="wrap").reshape(-1, pack)
+    filled = np.zeros((len(packs), len(types)), types[0])
+    filled.view(packs.dtype)[:, :pack] = packs
+    return list(filled.T)
 
 
-def _from_registers(registers: list[Array], result: Value, programs: int, packs: int) -> Array:
-    side_by_side = np.stack([np.broadcast_to(register, programs * packs) for register in registers], axis=1)
-    element = dtype_of(result)
-    elements = side_by_side.view(np.uint8) != 0 if element.kind == "b" else side_by_side.view(element)
-    return elements.reshape(programs, -1)[:, : math.prod(result.shape)].reshape(programs, *result.shape)
+def _from_registers(registers: list[Array], result: Value, pack: int, programs: int) -> Array:
+    count, element = math.prod(result.shape), dtype_of(result)
+    filled = np.stack([np.broadcast_to(each, programs * math.ceil(count / pack)) for each in registers], axis=1)
+    elements = filled.view(np.uint8) != 0 if element.kind == "b" else filled.view(element)
+    return elements[:, :pack].reshape(programs, -1)[:, :count].reshape(programs, *result.shape)
 
 
 def assembly_handler(op: Op) -> Handler:
@@ -56,12 +57,12 @@ def assembly_handler(op: Op) -> Handler:
 
     def run(group: Group, op: Op, *operands: Tile) -> tuple[Array, ...]:
         tiles = [dense(operand) for operand in operands]
-        programs, packs = max(map(len, tiles), default=1), math.ceil(math.prod(shape) / pack)
+        programs = max(map(len, tiles), default=1)
         inputs: list[Array] = []
         for tile, types in zip(tiles, taken):
             inputs += _to_registers(spread(tile, shape, programs).reshape(programs, -1), pack, types)
         outputs = iter(function(inputs))
         registers = [list(itertools.islice(outputs, len(types))) for types in given]
-        return tuple(_from_registers(held, result, programs, packs) for held, result in zip(registers, op.results))
+        return tuple(_from_registers(held, result, pack, programs) for held, result in zip(registers, op.results))
 
     return run
