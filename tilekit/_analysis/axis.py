@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from tilekit._analysis.assumptions import Assumption, assumptions_of
-from tilekit._analysis.hints import believed_facts, run_breaker
+from tilekit._analysis.hints import believed_facts, hinted_value, run_breaker
 from tilekit._analysis.info import AxisInfo, either, form_of, power_in, scattered, unknown
 from tilekit._analysis.integer_rules import NOT_FOR_BOOLEANS, RULES
 from tilekit._analysis.tile_rules import with_hints
@@ -23,10 +23,10 @@ def axis_info(function: Function, given: Mapping[Value, Assumption] | None = Non
 
 def cut_hints(function: Function) -> None:
     """Write into each hint how far it is believed, since the passes may hide the op that limits it."""
-    hints = [op for op in function.body.walk() if op.name == "tk.hint" and run_breaker(op)]
+    hints = [op for op in function.body.walk() if op.name == "tk.hint" and run_breaker(hinted_value(op)[0])]
     info = axis_info(function) if hints else {}
     for hint in hints:
-        hint.attrs |= believed_facts(hint, info)
+        hint.attrs |= believed_facts(*hinted_value(hint), info)
 
 
 def access_width(info: InfoMap, ptr: Value, mask: Value | None, axis: int) -> int:
@@ -78,9 +78,7 @@ class _Analysis:
         if name in RULES and not (form.bits == 1 and name in NOT_FOR_BOOLEANS):
             return RULES[name](op, form, *operands)
         if name == "tk.hint":
-            if result in self.hinted:
-                return operands[0]
-            return with_hints(op, form, operands[0], believed_facts(op, self.info))
+            return operands[0] if result in self.hinted else with_hints(op, form, operands[0], self.info)
         if op.definition.forwards_operands:
             return operands[position]
         if op.definition.elementwise and operands and op.attrs.get("pure", True) and not op.attrs.get("isVolatile"):

@@ -34,17 +34,15 @@ def clamping_condition(value: Value) -> Value | None:
     return select["condition"] if otherwise.is_zero else None
 
 
-def run_breaker(hint: Op) -> Value | None:
-    """The divisor or the mask that decides where the hinted tile's runs end, if it has one."""
-    value, _ = hinted_value(hint)
+def run_breaker(value: Value) -> Value | None:
+    """The divisor or the mask that decides where a tile's runs end, if it has one."""
     if value.shape and (remainder := value.made_by("arith.remsi", "arith.remui")):
         return remainder["rhs"]
     return clamping_condition(value)
 
 
-def believed_facts(hint: Op, info: Mapping[Value, AxisInfo]) -> Facts:
-    value, facts = hinted_value(hint)
-    breaker = run_breaker(hint)
+def believed_facts(value: Value, facts: Facts, info: Mapping[Value, AxisInfo]) -> Facts:
+    breaker = run_breaker(value)
     if breaker is None:
         return facts
     if value.made_by("arith.select"):
@@ -52,6 +50,5 @@ def believed_facts(hint: Op, info: Mapping[Value, AxisInfo]) -> Facts:
         limits = [steady for run, steady, extent in runs if steady < min(run, extent)]
     else:
         limits = [info[breaker].factor]
-    for name in facts.keys() & {"contiguity", "divisibility"}:
-        facts[name] = tuple(min([number, *limits]) for number in facts[name])
-    return facts
+    limited = facts.keys() & {"contiguity", "divisibility"}
+    return facts | {name: tuple(min([number, *limits]) for number in facts[name]) for name in limited}

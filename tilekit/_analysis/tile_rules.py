@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from tilekit._analysis.hints import Facts, hinted_value
+from tilekit._analysis.hints import believed_facts, hinted_value
 from tilekit._analysis.info import AxisInfo, Form, either, exactly, make, power_in, scattered, unknown
 from tilekit._analysis.integer_rules import rule
-from tilekit._ir import Op
+from tilekit._ir import Op, Value
 from tilekit._ir.types import is_padded
 from tilekit._layouts import padded_shape, unpadded_runs
 
@@ -130,9 +130,10 @@ def _differs_by_thread(op: Op, form: Form, *operands: AxisInfo) -> AxisInfo:
     return unknown(form)
 
 
-def with_hints(op: Op, form: Form, a: AxisInfo, facts: Facts) -> AxisInfo:
-    """`a` with the facts of the chain of hints that ends at `op`."""
-    value, _ = hinted_value(op)
+def with_hints(op: Op, form: Form, a: AxisInfo, info: Mapping[Value, AxisInfo]) -> AxisInfo:
+    """`a` with what is believed of the chain of hints that ends at `op`."""
+    value, stated = hinted_value(op)
+    facts = believed_facts(value, stated, info)
     contiguity, divisibility, constancy = (
         [power_in(number or 1) for number in facts.get(name, form.ones)]
         for name in ("contiguity", "divisibility", "constancy")
