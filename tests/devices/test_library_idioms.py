@@ -210,6 +210,25 @@ def test_a_column_major_operand_from_a_branch(is_first):
 
 
 @tk.jit
+def computed_operand(a, b, out, steps, FORM: tl.constexpr):
+    i = tl.arange(0, 64)
+    pointers = b + i[:, None] + i[None, :] * 64
+    acc, right = tl.zeros((64, 64), tl.float32), tl.load(pointers)
+    for step in range(steps):
+        scores = tl.dot(tl.load(tile(a, 512, i, i)), right if FORM == "carried" else tl.load(pointers) * FORM)
+        acc = tl.dot(tl.minimum(tl.abs(scores), 3).to(tl.float16), tl.load(tile(a, 512, i, i)), acc)
+        right = tl.load(pointers + step * 4096)
+    tl.store(tile(out, 64, i, i), acc)
+
+
+@pytest.mark.parametrize(("form", "scale"), [("carried", 1), (2, 2)])
+def test_a_column_major_operand_that_is_carried_or_scaled(form, scale):
+    out = blank((64, 64), np.float32)
+    computed_operand[(1,)](A, B, out, 2, form)
+    same(out, 2 * exact(np.minimum(abs(exact(A[:, :64], B[:64].T * scale)), 3), A[:, :64]))
+
+
+@tk.jit
 def running_sum(x, out, start):
     i = start + tl.arange(0, 1024)
     tl.store(out + i, tl.cumsum(tl.load(x + i)))

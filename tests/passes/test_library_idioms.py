@@ -120,6 +120,14 @@ def test_an_operand_from_a_branch_keeps_the_order_that_it_was_loaded_in():
     assert "transposed = true" in ttgir(idioms.operand_from_a_branch, HALVES, HALVES, SINGLES, True)
 
 
+@pytest.mark.parametrize("form", ["carried", 2])
+def test_so_does_one_that_is_carried_or_scaled(form):
+    text = ttgir(idioms.computed_operand, HALVES, HALVES, SINGLES, 2, form)
+    (column_major,) = re.findall(r"(#shared\d*) = .*transposed = true", text)
+    filled_by_threads = re.findall(r"local_alloc %\w+ .*memdesc<64x64xf16, (#shared\d*)", text)
+    assert set(filled_by_threads) == {column_major}
+
+
 def test_each_thread_scans_one_run_of_an_unaligned_row():
     assert idioms.running_sum.compile(INDICES, INDICES, 3, target="sm_90").asm["ptx"].count("shfl.sync") < 16
 

@@ -272,11 +272,22 @@ def _untransposed(tile: Value) -> Value:
 
 
 def _fast_axis(tile: Value) -> int:
-    """The one that was contiguous in memory, before any casts, transposes and branches."""
-    if (source := _untransposed(tile)) is not tile:
-        return 1 - _fast_axis(source)
-    if (op := tile.op) and op.name == "tt.load":
-        return op.attrs["layout"].order[0] if "layout" in op.attrs else 1
-    if op and op.name == "scf.if":  # the other branch mostly gives zeros
-        return min(map(_fast_axis, passed_to(tile)))
-    return _fast_axis(op.operands[0]) if op and op.definition.elementwise and len(op.operands) == 1 else 1
+    """The one that was contiguous in memory, before any arithmetic, transposes, loops and branches.
+
+    Threads hold their elements in runs along it, and so can store them to a buffer of that order as vectors.
+    """
+    trail, axes = [(tile, False)], []
+    for value, is_turned in trail:
+        op = value.op
+        if op and op.definition.is_dot:
+            return 1  # the tile takes that dot's layout, which suits either order
+        if op and op.name in LOADS:
+            axes.append((op.attrs["layout"].order[0] if "layout" in op.attrs else 1) ^ is_turned)
+            continue
+        if (source := _untransposed(value)) is not value:
+            sources = [(source, not is_turned)]
+        else:
+            operands = op.operands if op and op.definition.elementwise else passed_to(value)
+            sources = [(operand, is_turned) for operand in operands if operand.shape]
+        trail += [each for each in sources if each not in trail]
+    return axes[0] if axes else 1
