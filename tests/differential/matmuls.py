@@ -34,7 +34,7 @@ class Matrix:
         self.sizes, extents = [text for text, _ in sizes], [max(number, 1) for _, number in sizes]
         self.ragged = [number % extent != 0 or number == 0 for (_, number), extent in zip(sizes, block)]
         self.style = style or w.pick("pointers", "pointers", "host", "device")
-        self.turned = w.chance(0.3)
+        self.turned, self.loaded_ahead = w.chance(0.3), None
         is_misaligned = self.stored(block)[1] * numpy_type(dtype).itemsize % 16  # as a descriptor's offsets would be
         if is_misaligned or not all(number for _, number in sizes):
             self.style = "pointers"
@@ -262,6 +262,7 @@ class Matmul:
             start = f"({last} - 1) * {depth}" if kind == "backwards" else f"{first} * {depth}"
             for matrix, corner, axis in operands:
                 matrix.moving = None
+                matrix.loaded_ahead = w.let("ahead", matrix.load(corner("0"), axis)) if w.chance(0.08) else None
                 matrix.start_walk(corner(start), axis)
             bounds, position = {
                 "steps": ((first, last, "1"), f"{counter} * {depth}"),
@@ -280,7 +281,15 @@ class Matmul:
 
     def operand(self, matrix, corner, axis):
         w = self.w
-        value = w.let("v", f"{matrix.load(corner, axis)}.to(tl.{self.dtype})")
+        value = w.let("v", f"{matrix.loaded_ahead or matrix.load(corner, axis)}.to(tl.{self.dtype})")
+        if matrix.loaded_ahead:  # as in a loop that is prefetched by hand
+            with w.block(f"if {w.pick('True', 'True', f'{w.places[-1][0]} != 1')}:"):
+                w.line(f"{matrix.loaded_ahead} = {matrix.load(corner, axis)}")
+        elif w.chance(0.08):
+            either = w.let("either", matrix.load(corner, axis))
+            with w.block(f"if {w.places[-1][0]} % 2 == {w.number(w.pick(0, 1))}:"):
+                w.line(f"{either} = {matrix.load(corner, axis)}")
+            w.line(f"{value} = {either}.to(tl.{self.dtype})")
         if self.dtype not in FP8 and w.chance(0.12):
             change = w.pick(f"-{value}", f"tl.maximum({value}, {w.tile(self.dtype, (1, matrix.block[1]), 2)})")
             w.line(f"{value} = ({change}).to(tl.{self.dtype})")

@@ -122,9 +122,9 @@ def test_an_operand_from_a_branch_keeps_the_order_that_it_was_loaded_in():
 
 @pytest.mark.parametrize("form", ["carried", 2])
 def test_so_does_one_that_is_carried_or_scaled(form):
-    text = ttgir(idioms.computed_operand, HALVES, HALVES, SINGLES, 2, form)
+    text = ttgir(idioms.computed_operand, HALVES, HALVES, SINGLES, 2, form, disable=["pipeline"])
     (column_major,) = re.findall(r"(#shared\d*) = .*transposed = true", text)
-    filled_by_threads = re.findall(r"local_alloc %\w+ .*memdesc<64x64xf16, (#shared\d*)", text)
+    filled_by_threads = re.findall(r"%(?:right|\d+)\w* = ttg.local_alloc %\w+ .*memdesc<64x64xf16, (#shared\d*)", text)
     assert set(filled_by_threads) == {column_major}
 
 

@@ -21,6 +21,7 @@ from tilekit._passes.memory.descriptors import expand_descriptors
 from tilekit._passes.memory.hoist_loads import hoist_loads
 from tilekit._passes.memory.infer_descriptors import infer_descriptors
 from tilekit._passes.memory.load_repeats_once import load_repeats_once
+from tilekit._passes.memory.sink_loads import sink_loads
 from tilekit._passes.memory.squeeze_blocks import squeeze_blocks
 from tilekit._passes.memory.use_buffers import use_buffers
 from tilekit._passes.schedule import schedule_loops
@@ -58,6 +59,7 @@ PASSES: dict[str, Pass] = {
     "dce": dce,
     "drop-signs": drop_signs,
     "while-to-for": while_to_for,
+    "sink-loads": sink_loads,
     "use-block-scales": use_block_scales,
     "bound-accumulation": bound_accumulation,
     "scalarize-steps": scalarize_steps,
@@ -95,6 +97,7 @@ TILE_PASSES: tuple[str, ...] = ("fold", "unroll", "licm", "cse", "dce", "drop-si
 # Their result is the "ttgir", which is lowered.
 GPU_PASSES: tuple[str, ...] = (
     "while-to-for",
+    "sink-loads",
     "use-block-scales",
     "bound-accumulation",
     "scalarize-steps",
