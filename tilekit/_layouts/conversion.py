@@ -140,7 +140,7 @@ def plan_shuffle(source: RegisterLayout, result: RegisterLayout) -> Shuffle | No
     by_register = tuple((bits or 0) >> count for bits in found)
     own = units(len(source.lane)) + [0] * len(source.warp)
     moves = any(by_register) or any(changes)
-    if moves and 1 << len(result.register) > _MOST_SHUFFLES:
+    if moves and 1 << sum(map(bool, result.register)) > _MOST_SHUFFLES:
         return None
     by_thread = tuple(bit ^ (change or 0) for bit, change in zip(own, changes))
     return Shuffle(tuple((bits or 0) % (1 << count) for bits in found), by_register, by_thread, moves)

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from tilekit._analysis import axis_info
 from tilekit._ir import Function, Op, Value
 from tilekit._layouts import Encoding
+from tilekit._passes.layout.row_indices import layout_for_rows
 
 # All in issue slots of one warp.
 _SPECIAL_FUNCTION = 8
@@ -39,6 +40,8 @@ class RepeatedWork:
 
     def cheaper_layout(self, value: Value, wanted: Encoding) -> Encoding | None:
         """One in which to compute the value, if that and a conversion cost less than computing it as it is wanted."""
+        if not value.element.is_float:
+            return layout_for_rows(value, wanted, self.fixed)
         if not self.may_convert or not self.is_free_data(value):
             return None
         if (repeated := _elements_each(value, wanted)) < _FEWEST_ELEMENTS:

@@ -5,6 +5,7 @@ from functools import partial
 from tilekit._backends.nvidia.lowering import (  # noqa: F401
     addresses,
     copies,
+    division,
     exponentials,
     halves,
     mma,
