@@ -3,7 +3,7 @@
     python benchmarks/libraries.py [--only liger,fla_chunk] [--csv FILE]
 
 Needs PyTorch, Triton, liger-kernel and fla-core. Each operation runs forward and backward, and must agree with its
-PyTorch reference. A kernel's time is its device time in one such run, the least of several, from PyTorch's profiler.
+PyTorch reference. A kernel's time is its device time in one such run, the median of several, from PyTorch's profiler.
 Operations are first compiled side by side into the disk caches; they are then tuned and timed one at a time.
 
 --csv writes both compilers' times for each kernel. libraries_h100.csv is such a file, from an H100.
@@ -15,6 +15,7 @@ import csv
 import math
 import multiprocessing
 import os
+import statistics
 import sys
 import tempfile
 import traceback
@@ -22,6 +23,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 COMPILERS = ("triton", "tilekit")
+ROUNDS = 9
 TOLERANCE = 2e-2  # the inputs and results are bf16
 
 # The worst relative error, and microseconds by kernel. Or why it failed.
@@ -64,7 +66,7 @@ def measure(name: str, timed: bool) -> Outcome:
             return "not timed"
         error = torch.tensor(operation.errors()).max().item()  # unlike Python's max, it keeps a NaN
         rounds = []
-        for _ in range(5):
+        for _ in range(ROUNDS):
             with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
                 run(operation.function, operation.inputs)
                 torch.cuda.synchronize()
@@ -73,7 +75,9 @@ def measure(name: str, timed: bool) -> Outcome:
                 # PyTorch's own kernels have C++ names.
                 if event.device_type == torch.autograd.DeviceType.CUDA and event.name.isidentifier():
                     rounds[-1][event.name] += event.device_time
-        return error, {kernel: min(times[kernel] for times in rounds if kernel in times) for kernel in rounds[-1]}
+        # Not the least: a first round is sometimes 5% faster than all the others, with either compiler.
+        by_kernel = {kernel: [times[kernel] for times in rounds if kernel in times] for kernel in rounds[-1]}
+        return error, {kernel: statistics.median(times) for kernel, times in by_kernel.items()}
     except Exception:
         return traceback.format_exc(limit=-3)
     finally:
