@@ -18,6 +18,11 @@ class MmaInstruction(NamedTuple):
     rounds_to_tf32: bool = False  # it takes float32, but ignores the low 13 bits
 
 
+def relative_mma_time(bits: int) -> float:
+    """How long the tensor cores take for a dot of operands this wide, if they take 1 for 16 bits."""
+    return 16 if bits == 64 else bits / 16
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Target:
     """All the facts of one chip. Each vendor lists its own in `_backends/<vendor>/chips.py`."""

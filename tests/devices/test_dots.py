@@ -59,6 +59,15 @@ def test_each_shape(shape, warps):
     check_dot(shape, np.float16, np.float32, warps)
 
 
+@pytest.mark.parametrize(
+    "shape, warps", [((1, 8, 8), 1), ((4, 2, 16), 4), ((24, 40, 12), 2), ((64, 32, 4), 4), ((2, 16, 32, 16), 4)]
+)
+def test_float64_keeps_all_its_bits(shape, warps):
+    *batch, m, n, k = shape
+    a, b, c = (normal(seed, (*batch, *size), np.float64) for seed, size in enumerate([(m, k), (k, n), (m, n)]))
+    check(dot, [a, b, c], [a @ b + c], None, tolerance=1e-13, num_warps=warps)
+
+
 @pytest.mark.parametrize("precision, tolerance", [("ieee", 1e-5), ("tf32x3", 2e-5), ("tf32", 2e-2)])
 def test_float32_precision(precision, tolerance):
     a, b, c = (normal(seed, shape, np.float32) for seed, shape in enumerate([(64, 32), (32, 16), (64, 16)]))
@@ -71,7 +80,7 @@ def transposed(a, b):
 
 
 @pytest.mark.parametrize("size", [32, 64])
-@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.int8])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int8])
 def test_transposed_operands(dtype, size):
     a, b = (small_ints(seed, (size, size), dtype) for seed in range(2))
     check(transposed, [a, b], [exact_dot(a.T, b), exact_dot(a, b.T), exact_dot(b, a)], tolerance=1e-9)

@@ -21,6 +21,7 @@ from tilekit._ir import Function, Op
 from tilekit._ir.tensor_memory_ops import in_tensor_memory
 from tilekit._ir.types import BufferType, TensorType, size_in_bytes
 from tilekit._program import ThreadProgram
+from tilekit._targets import relative_mma_time
 
 
 class _Cost(NamedTuple):
@@ -96,7 +97,7 @@ def instruction_mixes(function: Function, program: ThreadProgram, context: Conte
 def _note_tensor_memory_dot(op: Op, mix: Mix, warps: int) -> None:
     """Its instructions do not spell out their shapes. One thread starts them, on behalf of all these warps."""
     a, b = op["a"], op["b"]
-    mix.mma_flops = 2 * math.prod(a.true_shape) * b.true_shape[1] * a.element.bits / 16 / warps
+    mix.mma_flops = 2 * math.prod(a.true_shape) * b.true_shape[1] * relative_mma_time(a.element.bits) / warps
     mix.operand_bytes = sum(size_in_bytes(each.type) for each in (a, b) if not in_tensor_memory(each.type)) / warps
 
 
@@ -232,7 +233,7 @@ class _Counter:
             return
         rows, columns, depth = (int(number) for number in shape.groups() if number)
         bits, warps = op["a"].element.bits, 4 if line.opcode.startswith("wgmma") else 1
-        mix.mma_flops += 2 * rows * columns * depth * bits / 16 / warps
+        mix.mma_flops += 2 * rows * columns * depth * relative_mma_time(bits) / warps
         if warps > 1:
             a_rows = 0 if line.text.count("{") > 1 else rows  # a second list of registers is its first operand
             mix.operand_bytes += (a_rows + columns) * depth * bits / 8 / warps

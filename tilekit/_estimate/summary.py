@@ -11,6 +11,7 @@ from tilekit._errors import Location
 from tilekit._estimate.timing import Timing
 from tilekit._estimate.work import Work
 from tilekit._ir import Op
+from tilekit._targets import relative_mma_time
 
 # To a user, each of these pairs is one thing.
 _NAMED_AS = {Cause.INTEGER: Cause.ISSUE}
@@ -56,7 +57,7 @@ def peak_tflops(work: Work) -> float:
     """Of the tensor cores for the type of its dots, or of plain float32 if it has none there."""
     gpu, dots = work.gpu, [op for op, mix in work.mixes.items() if mix.mma_flops]
     if dots:
-        return gpu.tflops * 16 / max(op["a"].element.bits for op in dots)
+        return gpu.tflops / relative_mma_time(max(op["a"].element.bits for op in dots))
     return work.build.context.target.fp32_flops * gpu.multiprocessors * gpu.clock_ghz / 1e3
 
 

@@ -23,8 +23,10 @@ def _for_each_type(
 
 _TURING = (MmaInstruction(MMA_SYNC, "f16", rows=16, columns=8, depth=8),)  # half as deep as all later ones
 _AMPERE = _for_each_type(MMA_SYNC, _AMPERE_BITS, rows=16, columns=8)
+# Other chips have the instruction too, but run it no faster than their few float64 lanes.
+_FLOAT64 = (MmaInstruction(MMA_SYNC, "f64", rows=16, columns=8, depth=8),)
 _ADA = _for_each_type(MMA_SYNC, _ADA_BITS, rows=16, columns=8)
-_HOPPER = _ADA + _for_each_type(WGMMA, _ADA_BITS, rows=64, columns=256, warps=4)
+_HOPPER = _ADA + _FLOAT64 + _for_each_type(WGMMA, _ADA_BITS, rows=64, columns=256, warps=4)
 # One thread starts a tcgen05.mma, but it takes four warps to reach all of its result.
 _BLACKWELL = _ADA + _for_each_type(TCGEN05, _ADA_BITS, rows=64, columns=256, warps=4)
 _BLACKWELL_ULTRA = tuple(each for each in _BLACKWELL if (each.family, each.element) != (TCGEN05, "i8"))
@@ -87,7 +89,7 @@ def _chip(
 
 CHIPS = (
     _chip(75, _TURING, shared_kib=64, warps=32, blocks=16, mma_flops=1024),
-    _chip(80, _AMPERE, shared_kib=163, warps=64, blocks=32, mma_flops=2048),
+    _chip(80, _AMPERE + _FLOAT64, shared_kib=163, warps=64, blocks=32, mma_flops=2048),
     _chip(86, _AMPERE, shared_kib=99, warps=48, blocks=16, mma_flops=1024),
     _chip(87, _AMPERE, shared_kib=163, warps=48, blocks=16, mma_flops=2048),
     _chip(89, _ADA, shared_kib=99, warps=48, blocks=24, mma_flops=1024),

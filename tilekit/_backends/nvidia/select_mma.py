@@ -16,7 +16,7 @@ from tilekit._ir.loops import is_invariant_at
 from tilekit._ir.rewriter import enclosing, rebuild_as
 from tilekit._ir.tensor_memory_ops import TMEM_ALLOC, TMEM_DOT, block_format, columns_of, tensor_memory_for
 from tilekit._ir.tile_ops import LOADS
-from tilekit._ir.types import F32, I1, BufferType, size_in_bytes, with_true_shape
+from tilekit._ir.types import F32, F64, I1, BufferType, size_in_bytes, with_true_shape
 from tilekit._layouts import (
     NvidiaMma,
     NvmmaShared,
@@ -30,6 +30,8 @@ from tilekit._reasons import Declined, Reason
 from tilekit._targets import MmaInstruction
 
 _WARP_ROWS, _LEAST_COLUMNS = 16, 8  # of the result that one warp gets from one instruction
+_LANES_ALONG_K = 4
+_WORD_BITS = 32  # a wider element is laid out as if it were one word
 _WIDE_ENOUGH = 64  # columns. A narrower wgmma waits for shared memory
 _MOST_WARPS_TO_PACK = 16  # with more, a thread's share of an operand in tensor memory may be less than a cell
 _SCALED_SHAPES = ((128, 128), (128, 256), (256, 128))  # whole blocks of scales, and room for them beside the result
@@ -53,7 +55,7 @@ class NvidiaMmaSelector(MmaSelector):
         self._buffers: dict[tuple[Value, BufferType], Value] = {}  # dots that read the same tile share one
 
     def least_depth(self, dot: Op) -> int:
-        return chips.K_BITS // dot["a"].element.bits
+        return chips.K_BITS // min(dot["a"].element.bits, _WORD_BITS)
 
     def depth_step(self, dot: Op) -> int:
         return self.least_depth(dot)
@@ -79,6 +81,8 @@ class NvidiaMmaSelector(MmaSelector):
         tile = _WARP_ROWS, _LEAST_COLUMNS
         spread = spread_warps(shape, warps, tile, chained, rows_first=True)
         dot.attrs["layout"] = NvidiaMma(2, spread, (1, *tile)[-len(shape) :])
+        if dot["a"].element is F64:
+            dot.attrs["kWidth"] = _float64_width(dot)
         if dot["a"].element is F32 and spread[-1] == 1 and _is_computed_from_dot(dot["a"]):
             # A lane holds two neighbouring columns of a result. The order along K is free, so they can stay there.
             dot.attrs["kWidth"] = 2
@@ -243,6 +247,12 @@ class NvidiaMmaSelector(MmaSelector):
             return buffer
         flipped = transposed_buffer(type_, NvmmaShared(encoding.swizzle_bytes, fast != 0, bits))
         return Builder.before(dot).value("ttg.memdesc_trans", [buffer], flipped, order=(1, 0))
+
+
+def _float64_width(dot: Op) -> int:
+    """How many neighbours along K a lane takes. This many leave the second operand's reads free of bank conflicts."""
+    runs_along_k = len(dot.result.shape) == 2 and _fast_axis(dot["b"]) == 0
+    return min(4 if runs_along_k else 2, dot["a"].shape[-1] // _LANES_ALONG_K)
 
 
 def _put_in_tensor_memory(tile: Value, type_: BufferType, dot: Op, warps: int) -> Value:

@@ -19,6 +19,7 @@ from tilekit._ir.tile_ops import LOADS
 from tilekit._ir.types import size_in_bytes
 from tilekit._passes.schedule.graph import is_async_dot
 from tilekit._passes.schedule.registers import threads_of
+from tilekit._targets import relative_mma_time
 
 _MISSES = 1 / 4  # the share of a dot's tiles that is taken to come from DRAM. Other programs have fetched the rest
 
@@ -76,6 +77,6 @@ def _expected_mix(ops: Iterable[Op], context: Context) -> Mix:
 
 def _add_dot(mix: Mix, dot: Op, warps: int) -> None:
     (*_, rows, depth), columns, element = dot["a"].true_shape, dot["b"].true_shape[-1], dot["a"].element
-    mix.mma_flops += 2 * rows * columns * depth * element.bits / 16 / warps
+    mix.mma_flops += 2 * rows * columns * depth * relative_mma_time(element.bits) / warps
     if is_async_dot(dot):
         mix.operand_bytes += sum(size_in_bytes(each.type) for each in (dot["a"], dot["b"]) if is_buffer(each)) / warps

@@ -9,7 +9,7 @@ from typing import Any
 
 from tilekit._backends.driver import Gpu
 from tilekit._errors import KernelFault
-from tilekit._targets import Target
+from tilekit._targets import Target, relative_mma_time
 
 # Several times any L2. Clearing it also keeps the GPU busy while the host queues the work that is timed.
 _FLUSH_BYTES = 256 << 20
@@ -46,7 +46,7 @@ def peak_gbps(gpu: Gpu) -> float:
 
 def flops_per_cycle(target: Target, dot_bits: int | None) -> float:
     """Of one multiprocessor: of its tensor cores for operands of `dot_bits`, or of plain fp32 for None."""
-    return target.fp32_flops if dot_bits is None else (target.mma_flops or math.nan) * 16 / dot_bits
+    return target.fp32_flops if dot_bits is None else (target.mma_flops or math.nan) / relative_mma_time(dot_bits)
 
 
 def peak_tflops(gpu: Gpu, dot_bits: int | None) -> float:

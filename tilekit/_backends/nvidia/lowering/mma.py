@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tilekit._analysis.resources import is_padding
+from tilekit._backends.nvidia.lowering.copies import needs
 from tilekit._backends.nvidia.lowering.primitives import ptx, special_register
 from tilekit._codegen.dot import multiply_by_threads, reader, steps_along_k
 from tilekit._codegen.emitter import Reg
 from tilekit._codegen.state import Lowering, Tile, rule
 from tilekit._ir import Op, Value
+from tilekit._ir.types import F64
 from tilekit._layouts import NvidiaMma, flatten, unflatten
 from tilekit._layouts.conversion import combinations
 
@@ -50,6 +52,8 @@ def _hidden(state: Lowering, word: Reg) -> Reg:
 def _mma(state: Lowering, op: Op) -> list[Tile]:
     if not isinstance(op.result.encoding, NvidiaMma):
         return multiply_by_threads(state, op)
+    if op.result.element is F64:
+        return _multiply_float64(state, op, op.result.encoding)
     shape, a, b = op.result.shape, reader(state, op["a"]), reader(state, op["b"])
     elements = combinations(state.register_layout(op.result).register)
     accumulators = dict(zip(elements, state[op["c"]]))
@@ -81,4 +85,26 @@ def _mma(state: Lowering, op: Op) -> list[Tile]:
             right = [_hidden(state, word) for word in right] if hides_b else right
             added = ptx(state.emit, template, left, right, held, results=[reg.type for reg in held])
             accumulators.update(zip((flatten(place, shape) for place in places), added))
+    return [[accumulators[index] for index in elements]]
+
+
+def _multiply_float64(state: Lowering, op: Op, layout: NvidiaMma) -> list[Tile]:
+    """A lane gives whole elements, not words. Before sm_90, the instruction takes half the rows and half of K."""
+    needs(state, op, state.target.capability >= 80, "matrix instruction for float64")
+    shape, a, b = op.result.shape, reader(state, op["a"]), reader(state, op["b"])
+    elements = combinations(state.register_layout(op.result).register)
+    accumulators = dict(zip(elements, state[op["c"]]))
+    downs = (0, 8) if state.target.capability >= 90 and layout.instr_shape[-2] == 16 else (0,)
+    corners = [unflatten(index, shape) for index in accumulators]
+    corners = [place for place in corners if not place[-1] & 1 | place[-2] & downs[-1]]
+    corners = [place for place in corners if not is_padding(place, op.result.true_shape)]
+    for step in steps_along_k(state, op["a"], -1, len(downs)):
+        opcode = f"mma.sync.aligned.m{8 * len(downs)}n8k{4 * len(step)}.row.col.f64.f64.f64.f64"
+        for *batch, row, column in corners:
+            places = [(*batch, (row + down) % shape[-2], (column + n) % shape[-1]) for down in downs for n in (0, 1)]
+            indices = [flatten(place, shape) for place in places]
+            left = [a(*batch, row + down, k) for k in step for down in downs]
+            right, held = [b(*batch, k, column) for k in step], [accumulators[index] for index in indices]
+            added = ptx(state.emit, opcode + " {#}, {%}, {%}, {%};", left, right, held, results=["f64"] * len(held))
+            accumulators.update(zip(indices, added))
     return [[accumulators[index] for index in elements]]
