@@ -36,8 +36,8 @@ DIFFERENCES = {
     "load": "Masked elements with no `other` are zero. Takes block pointers",
     "store": "Takes block pointers",
     "make_block_ptr advance": "Triton 3.9 dropped them; they work as they did before. `order` is only checked",
-    "dot": "Any tile size. `bf16x3` and `bf16x6` run as `tf32x3` and `ieee`. With `max_num_imprecise_acc`, fp8 "
-    "operands are multiplied as fp16, with a remark",
+    "dot": "Any tile size. `bf16x3` and `bf16x6` run as `tf32x3` and `ieee`. With a `max_num_imprecise_acc` "
+    "below K, fp8 operands are multiplied as fp16, with a remark",
     "dot_scaled": "Widens to 16 bits, except [on Blackwell](blackwell.md#block-scales). "
     "A NaN scale gives NaN under `fast_math` too",
     "fdiv": "`approx` gives the default division",
