@@ -70,3 +70,19 @@ def test_lanes_share_the_work_of_a_convolutions_rows():
     padded = np.pad(x.astype(np.float32), [(0, 0), (1, 1), (1, 1), (0, 0)])
     same(out, sum(padded[:, y : y + 7, at : at + 7] @ w[y, at] for y, at in itertools.product(range(3), repeat=2)))
     assert "changes layout by 8 shuffles" in said(convolution, x, w, out, 147, 7, 128)
+
+
+@tk.jit
+def filter_taps(x, taps, out):
+    i = tl.arange(0, 512)
+    total = tl.zeros((512,), tl.float32)
+    for tap in range(9):
+        total += tl.load(x + i + tap // 3 * 32 + tap % 3) * tl.load(taps + tap)
+    tl.store(out + i, total)
+
+
+def test_a_loop_over_a_window_is_unrolled_whole():
+    x, taps, out = small_ints(0, 578, np.float16), small_ints(1, (3, 3), np.float16), blank(512, np.float32)
+    filter_taps[(1,)](x, taps, out)
+    same(out, sum(x[y * 32 + at :][:512] * taps[y, at] for y, at in np.ndindex(3, 3)).astype(np.float32))
+    assert "scf.for" not in filter_taps.compile(x, taps, out, target="sm_90").asm["ttgir"]

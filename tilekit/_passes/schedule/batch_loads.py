@@ -5,6 +5,8 @@ The assembler starts no load before its iteration, so each iteration would wait 
 - One that loads and stores only scalars, or tiles of one element a thread.
 - On NVIDIA's GPUs, one in which a small block walks along a row, as softmax does over a vocabulary. Larger blocks
   mostly keep memory busy already, and the registers for a batch would leave room for fewer of them.
+
+A loop over a window, such as a filter's 5 or 25 taps, would have iterations left over. It is unrolled whole instead.
 """
 
 from __future__ import annotations
@@ -21,9 +23,11 @@ from tilekit._ir.tile_ops import is_volatile
 from tilekit._passes.schedule.graph import LoopGraph
 from tilekit._passes.schedule.plain_loops import BATCHED, has_few_iterations, loads_worth_prefetching
 from tilekit._passes.schedule.registers import threads_of
+from tilekit._passes.simplify.fold import fold
 from tilekit._passes.simplify.unroll import unroll_loop
 
 _MOST_ITERATIONS = 4
+_MOST_WHOLE = 32  # iterations, of a loop that is unrolled whole
 _MOST_OPS = 64
 _MOST_WARPS = 4
 _BATCH_REGISTERS, _WORD = 16, 4
@@ -32,18 +36,27 @@ _BATCH_REGISTERS, _WORD = 16, 4
 def batch_loads(function: Function, context: Context) -> None:
     if function.attrs.get("tk.explicit") or not context.allows("pipeline"):
         return
+    has_whole_loops = False
     for loop in [loop for loop in loops_in(function.body) if _is_short_and_plain(loop, context)]:
         is_tiny = _is_of_scalars(loop, context)
         iterations = _MOST_ITERATIONS if is_tiny else _batch_along_row(loop, context)
         if iterations < 2 or not _has_independent_loads(LoopGraph(loop, Aliases(function, context.options))):
             continue
         loop.op.attrs[BATCHED] = True
+        context.applied.add("pipeline")
+        if not is_tiny and (trips := loop.constant_trips) and trips % iterations and trips <= _MOST_WHOLE:
+            unroll_loop(function, loop.op, trips)
+            has_whole_loops = True
+            message = f"This loop's {trips} iterations are unrolled, so that their loads start together."
+            context.remark("applied", loop.op.location, message, pass_name="pipeline")
+            continue
         last_load = _load_first(unroll_loop(function, loop.op, iterations))
         if not is_tiny:  # the assembler would put each load back beside its uses, to save registers
             Builder.after(last_load).op("tk.schedule_fence")
         message = f"This loop loads for {iterations} iterations at once."
         context.remark("applied", loop.op.location, message, pass_name="pipeline")
-        context.applied.add("pipeline")
+    if has_whole_loops:
+        fold(function)
 
 
 def _is_short_and_plain(loop: ForOp, context: Context) -> bool:
