@@ -166,6 +166,27 @@ def test_dot_scaled():
     check(scaled, [codes[:, ::2] | codes[:, 1::2] << 4, a_scale, b, b_scale], [want], tolerance=1e-9)
 
 
+@pytest.mark.devices("cpu", "sim:sm_75", "sim:sm_80", "sim:sm_90", "cuda")
+def test_every_fp4_byte_survives_the_least_scale():
+    pairs = np.arange(256, dtype=np.uint8).reshape(16, 16)
+    codes = np.stack([pairs & 15, pairs >> 4], 2).reshape(16, 32)
+    want = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])[codes & 7] * np.where(codes & 8, -1, 1)
+    least, greatest = np.zeros((16, 1), np.uint8), np.full((32, 1), 254, np.uint8)
+    check(scaled, [pairs, least, np.eye(32).astype(float8_e4m3), greatest], [want], tolerance=1e-9)
+
+
+@tk.jit
+def bounded_dot(a, b, c, BOUND: tl.constexpr):
+    return (tl.dot(a, b, c, max_num_imprecise_acc=BOUND),)
+
+
+@pytest.mark.parametrize("bound", [32, 64, 128])
+def test_a_bound_on_imprecise_terms_keeps_the_accumulators_bits(bound):
+    a, b = small_ints(0, (64, 64), float8_e4m3), small_ints(1, (64, 64), float8_e4m3)
+    c = np.full((64, 64), 2**22 + 1, np.float32)
+    check(bounded_dot, [a, b, c], [(exact_dot(a, b) + c).astype(np.float32)], bound)
+
+
 @tk.jit
 def wrapping_matmul(a, b, out, M, N, K):
     m, n, k = tl.program_id(0) * 64 + tl.arange(0, 64), tl.arange(0, 64), tl.arange(0, 32)

@@ -200,3 +200,26 @@ def test_a_loop_whose_start_differs_by_program_keeps_tma_at_the_launch():
     ran = from_a_computed_start[(4,)](a, b, out, 64)
     same(out, products + np.concatenate([0 * products[:1], products[:-1]]))
     assert "async_tma_copy_global_to_local" in ran.asm["ttgir"]
+
+
+@tk.jit
+def interleaved_matmul(a, packed, table, out, K, HAS_TABLE: tl.constexpr):
+    rows, cols, acc = tl.arange(0, 16), tl.arange(0, 64), tl.zeros((16, 64), tl.float32)
+    for k0 in range(0, K, 64):
+        pairs = tl.load(packed + cols[:, None] * 64 + (k0 // 2 + tl.arange(0, 32))[None, :])
+        levels = tl.interleave(pairs & 15, pairs >> 4)
+        weights = tl.load(table + levels.to(tl.int32)) * 2 if HAS_TABLE else levels.to(tl.float16) - 8
+        acc += tl.dot(tl.load(a + rows[:, None] * K + (k0 + cols)[None, :]), weights.T)
+    tl.store(out + rows[:, None] * 64 + cols[None, :], acc)
+
+
+@pytest.mark.parametrize("has_table", [False, True])
+def test_interleaved_weights_are_unpacked_in_the_dots_own_layout(has_table):
+    a, table = small_ints(0, (16, 128), np.float16, 2), small_ints(1, 16, np.float16)
+    packed, out = np.random.default_rng(2).integers(0, 256, (64, 64), np.uint8), blank((16, 64), np.float32)
+    arguments = a, packed, table, out, 128, has_table
+    interleaved_matmul[(1,)](*arguments)
+    levels = np.stack([packed & 15, packed >> 4], 2).reshape(64, 128)
+    same(out, a.astype(np.float32) @ (table[levels] * 2 if has_table else levels - 8.0).astype(np.float32).T)
+    remarks = interleaved_matmul.compile(*arguments, target="sm_90").remarks()
+    assert "cost" not in set(remarks.kind[remarks["pass"] == "assign-layouts"])

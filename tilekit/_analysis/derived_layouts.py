@@ -112,6 +112,8 @@ def source_layout(op: Op, encoding: Encoding) -> Encoding:
         return _permuted(encoding, result, [op.attrs["order"].index(axis) for axis in range(len(result))])
     if op.name == "tt.reshape":
         return _mapped(encoding.register_layout(result), source, lambda index: index)
+    if op.name == "tt.join":
+        return _mapped(encoding.register_layout(result), source, lambda index: index >> 1)
     return encoding
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from tilekit._ir import BUFFER_VIEWS, Block, Effect, Op, Value, flows
 from tilekit._ir.loops import controls_of
+from tilekit._ir.tile_ops import LOOKUP
 
 
 def backward_slice(values: Iterable[Value], body: Block | None = None) -> dict[Value, None]:
@@ -40,9 +41,13 @@ def feeds_dot(load: Op) -> bool:
         if op.definition.is_dot:
             if not reached.isdisjoint([op["a"], op["b"]]):
                 return True
-        elif Effect.READ not in op.definition.effects and not op.regions and not reached.isdisjoint(op.operands):
+        elif _only_computes(op) and not reached.isdisjoint(op.operands):
             reached.update(op.results)
     return False
+
+
+def _only_computes(op: Op) -> bool:
+    return not op.regions and (Effect.READ not in op.definition.effects or LOOKUP in op.attrs)
 
 
 def viewed_buffer(buffer: Value) -> Value:

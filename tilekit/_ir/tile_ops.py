@@ -11,6 +11,7 @@ from tilekit._ir.definition import Effect, declare, require
 from tilekit._ir.types import I1, I32, I64, DescriptorType, PointerType, ScalarType, TensorType
 from tilekit._layouts import padded_shape
 
+LOOKUP = "tk.lookup"  # marks a load from a table so small that it stays in L1, and any layout reads it as fast
 LOADS = ("tt.load", "tt.descriptor_load")  # the ops that read a tile from global memory
 
 INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")

@@ -23,17 +23,23 @@ _FORMATS = {
 }
 
 
-def _e2m1(nibble: Operand) -> Operand:
-    nibble = convert(nibble, dtypes.uint32)
-    code = nibble & 7
-    # Codes 0 and 1 are 0 and 0.5. From 2 on they count half-steps of float32's exponent, starting at 1.0.
-    magnitude = select(code < 2, code * (126 << 23), code + 252 << 22)
-    return reinterpret(magnitude | (nibble & 8) << 28, dtypes.float32)
+def _unpacked(pairs: Operand, working: dtype) -> Operand:
+    """Two fp4 numbers a byte along the last axis, the low half first.
+
+    Their bits are put at the bottom of a bfloat16's exponent, both at once. That gives each number times 2^-126.
+    """
+    nibbles = convert(pairs, dtypes.uint32) * (1 | 1 << 12) & 0x000F000F
+    both = nibbles * (1 << 6 | 1 << 12) & 0x81C081C0  # of the two copies, one gives the magnitude and one the sign
+    halves = (reinterpret(convert(half, dtypes.uint16), dtypes.bfloat16) for half in (both, both >> 16))
+    return convert(interleave(*halves), working) * 2.0**126
 
 
-def _unpacked(pairs: Operand) -> Operand:
-    """Two fp4 numbers a byte along the last axis, the low half first."""
-    return interleave(_e2m1(pairs & 15), _e2m1(pairs >> 4))
+def _working_type(scale: Operand, wide: dtype) -> dtype:
+    """The type in which to scale. Where bfloat16 holds the scales exactly, some GPUs multiply two at once."""
+    target = current().target
+    has_pairs = target is not None and target.vendor == "nvidia" and target.capability >= 80
+    is_exact = not isinstance(scale, tensor) or scale.dtype.itemsize == 1
+    return wide if wide == dtypes.bfloat16 and has_pairs and is_exact else dtypes.float32
 
 
 def _factors(scale: Operand) -> Operand:
@@ -49,9 +55,9 @@ def _widened(rows: Operand, scale: Operand, form: str, packed_along_k: bool, wid
     stored = _FORMATS[choice(form, "format", list(_FORMATS))]
     if rows.dtype != stored and not (rows.dtype.is_int() and rows.dtype.itemsize == stored.itemsize):
         raise refuse(f"The format {form} is held in {stored} or an integer of that width, not in {rows.dtype}.")
-    rows = reinterpret(rows, stored)
+    rows, working = reinterpret(rows, stored), _working_type(scale, wide)
     if form == "e2m1":
-        rows = _unpacked(rows) if packed_along_k else trans(_unpacked(trans(rows)))
+        rows = _unpacked(rows, working) if packed_along_k else trans(_unpacked(trans(rows), working))
     elif not packed_along_k:
         raise refuse(f"Only e2m1 is packed, so {form} cannot be packed along M or N.")
     if scale is None:
@@ -62,8 +68,9 @@ def _widened(rows: Operand, scale: Operand, form: str, packed_along_k: bool, wid
             f"Scales for {rows.shape[-2]} rows or columns with K = {rows.shape[-1]} cannot be {show(scale)}.",
             "Their shape is [M, K / 32] on the left and [N, K / 32] on the right, or the same with 16.",
         )
-    factors = spread(expand(_factors(scale), len(scale.shape)), (*scale.shape, rows.shape[-1] // groups))
-    return convert(convert(rows, dtypes.float32) * reshaped(factors, rows.shape), wide)
+    factors = expand(convert(_factors(scale), working), len(scale.shape))
+    factors = spread(factors, (*scale.shape, rows.shape[-1] // groups))
+    return convert(convert(rows, working) * reshaped(factors, rows.shape), wide)
 
 
 def _noted(wide: Operand, stored: Operand, scale: Operand, form: str) -> Operand:

@@ -29,6 +29,7 @@ from tilekit._errors import CompilationError
 from tilekit._ir import Block, Effect, Function, Op, Value, effects_of, flows
 from tilekit._ir.carried import Variable, variables_of
 from tilekit._ir.loops import LOOPS, loop_around
+from tilekit._ir.tile_ops import LOOKUP
 from tilekit._ir.types import TensorType, with_encoding
 from tilekit._layouts import Blocked, DotOperand, Encoding, Linear, Slice, is_power_of_two, unflatten
 from tilekit._layouts.conversion import combinations, is_plain, plan_shuffle
@@ -47,7 +48,7 @@ _ALWAYS_FREE = (
     "ttg.local_load",
 )
 _LONGEST_CARRIED_TWICE = 512
-_FOLLOWING = ("tt.trans", "tt.reshape", "ttg.local_gather")
+_FOLLOWING = ("tt.trans", "tt.reshape", "tt.join", "ttg.local_gather")
 
 
 def is_tile(value: Value) -> bool:
@@ -169,7 +170,8 @@ class _Plan:
         if op.name in _ALWAYS_FREE:
             return True
         if op.name == "tt.load":
-            return self.is_small(op) and not op.attrs["isVolatile"]
+            is_lookup = LOOKUP in op.attrs and not any(value in self.fixed for value in tiles)
+            return (self.is_small(op) or is_lookup) and not op.attrs["isVolatile"]
         can_repeat = op.name in _FOLLOWING or (op.definition.elementwise and effects_of(op) is Effect.NONE)
         return can_repeat and not any(value in self.fixed for value in tiles)
 
@@ -186,6 +188,8 @@ class _Plan:
             return ([self.natural(op, [value]) for value in tiles],) * 2
         if op.name == "tt.gather":
             return [self.natural(op, [value]) for value in tiles], [self.natural(op, [op["indices"]])]
+        if LOOKUP in op.attrs:
+            chosen = self.best(self.fixed, tiles) or chosen
         if op.name == "tt.store" or op.name in ATOMICS:
             chosen = self.for_writing(op, chosen)
         layout = chosen or self.moved.get(op) or self.natural(op, tiles or op.results)
@@ -210,6 +214,13 @@ class _Plan:
             return [layout] * len(tiles), [default_layout(op.result.shape, warps, warp_size)]
         results = [result_layout(op, layout) if tiles else layout] * count if any(map(is_tile, op.results)) else []
         return [layout] * len(tiles), results
+
+    def for_joining(self, op: Op, wanted: Encoding) -> Encoding:
+        """A join moves no data, so each pair is in one thread."""
+        shape = op.result.shape
+        if not is_plain(wanted.register_layout(shape)):
+            wanted = default_layout(shape, self.warps(op), self.context.target.warp_size)
+        return with_pairs_in_threads(wanted, shape)
 
     def for_writing(self, op: Op, coalesced: Blocked | None) -> Encoding | None:
         value = op["value"]
@@ -308,6 +319,8 @@ class _Rewrite:
         # It is cheaper to convert a tile before it is widened.
         if op is None or (held is not None and not widens(op)):
             return self.convert(value, value, layout)
+        if op.name == "tt.join" and (paired := self.plan.for_joining(op, layout)) != layout:
+            return self.convert(value, self.in_layout(value, paired), layout)
         if not widens(op) and (cheaper := self.repeated_work.cheaper_layout(value, layout)):
             return self.convert(value, self.in_layout(value, cheaper), layout)
         types = [with_encoding(result.type, layout) for result in op.results]

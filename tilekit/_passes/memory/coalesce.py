@@ -14,11 +14,13 @@ from tilekit._analysis.resources import warps_of
 from tilekit._context import Context
 from tilekit._ir import Function, Op, Value, flows
 from tilekit._ir.loops import loop_around
+from tilekit._ir.tile_ops import LOOKUP
 from tilekit._ir.types import PointerType
 from tilekit._layouts import Blocked, blocked_for
 from tilekit._passes.memory.access_remarks import remark_on_access
 
 ACCESSES = ("tt.load", "tt.store", "tt.atomic_rmw", "tt.atomic_cas")
+_TABLE_BYTES = 128
 _LEAST_ROW_BYTES = 64
 _SECTOR_BYTES = 32
 _VECTOR_BYTES = 16
@@ -30,7 +32,21 @@ def coalesce(function: Function, context: Context) -> None:
     info = axis_info(function)
     for op, layout in coalesced_layouts(function, context, info).items():
         op.attrs["layout"] = layout
-        remark_on_access(op, layout, function, context, info)
+        if _is_lookup(op, info):
+            op.attrs[LOOKUP] = True
+        else:
+            remark_on_access(op, layout, function, context, info)
+
+
+def _is_lookup(access: Op, info: InfoMap) -> bool:
+    """As when 4-bit weights index their sixteen values."""
+    address = access["ptr"].made_by("tt.addptr") if access.name == "tt.load" else None
+    if address is None or not address["ptr"].made_by("tt.splat") or len(access.result.shape) < 2:
+        return False
+    offsets = info[address["offset"]]
+    if max(*offsets.contiguity, *offsets.constancy) > 1:
+        return False
+    return (offsets.high - offsets.low + 1) * access.result.element.bytes <= _TABLE_BYTES
 
 
 def coalesced_layouts(function: Function, context: Context, info: InfoMap) -> dict[Op, Blocked]:

@@ -22,7 +22,7 @@ from tilekit._backends.registry import backend_of
 from tilekit._context import Context
 from tilekit._ir import Effect, Op, effects_of, users
 from tilekit._ir.buffers import buffer_for, layout_of_block, swizzled_for
-from tilekit._ir.tile_ops import LOADS, is_volatile
+from tilekit._ir.tile_ops import LOADS, LOOKUP, is_volatile
 from tilekit._ir.types import BufferType, size_in_bytes
 from tilekit._layouts import Blocked, blocked_for, log2
 from tilekit._passes.memory.coalesce import layout_for_access
@@ -54,7 +54,7 @@ def _as_dots_read_it(buffer: BufferType, load: Op) -> BufferType:
 
 def choose_transports(graph: LoopGraph, info: InfoMap, spare_registers: int, context: Context) -> list[Load]:
     """The loads that can be prefetched. Each other one that a dot needs, or that the user asked for, gets a remark."""
-    tiles = [op for op in graph.nodes if op.name in LOADS and op.result.shape]
+    tiles = [op for op in graph.nodes if op.name in LOADS and op.result.shape and LOOKUP not in op.attrs]
     is_asked_for = "tt.num_stages" in graph.loop.op.attrs
     wanted = [op for op in tiles if is_asked_for or feeds_dot(op) or (graph.async_dots and op.name != "tt.load")]
     rows = [] if is_asked_for else loads_worth_prefetching(graph.loop, context)

@@ -45,6 +45,15 @@ def _arithmetic(state: Lowering, op: Op) -> Sequence[Tile] | None:
     return [_on_pairs(state, _INSTRUCTIONS[op.name], lhs, rhs, str(op.result.element))]
 
 
+@rule("tt.join", "nvidia")
+def _joined(state: Lowering, op: Op) -> Sequence[Tile] | None:
+    """Joined halves are mostly two parts of one word, so the arithmetic that follows takes them as a pair."""
+    tiles = shared_rule(op)(state, op)
+    if not tiles or not _can_pair(state, op.result):
+        return tiles
+    return [state.from_words(state.to_words(tiles[0]), str(op.result.element))]
+
+
 @rule("arith.extf", "nvidia")
 def _after_rounding(state: Lowering, op: Op) -> Sequence[Tile] | None:
     """To round one float to bf16 takes the special-function pipe, but to round two at once does not."""
