@@ -223,3 +223,53 @@ def test_interleaved_weights_are_unpacked_in_the_dots_own_layout(has_table):
     same(out, a.astype(np.float32) @ (table[levels] * 2 if has_table else levels - 8.0).astype(np.float32).T)
     remarks = interleaved_matmul.compile(*arguments, target="sm_90").remarks()
     assert "cost" not in set(remarks.kind[remarks["pass"] == "assign-layouts"])
+
+
+@tk.jit
+def backward_pass(q, k, grad, offsets, dk, dq, steps, COLUMNS: tl.constexpr):
+    rows, cols, d = tl.arange(0, 64), tl.arange(0, COLUMNS), tl.arange(0, 32)
+    keys, total = tl.load(k + cols[:, None] * 32 + d[None, :]), tl.zeros((COLUMNS, 32), tl.float32)
+    for step in range(steps):
+        places = (step * 64 + rows)[:, None] * 32 + d[None, :]
+        queries, grads = tl.load(q + places), tl.load(grad + places)
+        scores = tl.dot(queries, keys.T) - tl.load(offsets + rows)[:, None]
+        weights = tl.where(rows[:, None] + step >= cols[None, :], tl.clamp(scores, -3, 3), 0)
+        changes = (weights * tl.clamp(tl.dot(grads, keys.T), -2, 2)).to(tl.float16)
+        total += tl.dot(weights.to(tl.float16).T, grads) + tl.dot(changes.T, queries)
+        tl.store(dq + places, tl.dot(changes, keys) + tl.sum(weights, 1)[:, None])
+    tl.store(dk + cols[:, None] * 32 + d[None, :], total)
+
+
+@pytest.mark.parametrize("columns", [32, 64])
+def test_scores_that_later_dots_transpose(columns):
+    q, grad = (small_ints(seed, (3, 64, 32), np.float16, 2) for seed in (0, 1))
+    k, offsets = small_ints(2, (columns, 32), np.float16, 2), small_ints(3, 64, np.float32)
+    dk, dq = blank((columns, 32), np.float32), blank((3, 64, 32), np.float32)
+    arguments = q, k, grad, offsets, dk, dq, 3, columns
+    backward_pass[(1,)](*arguments)
+    is_kept = np.arange(64)[:, None] + np.arange(3)[:, None, None] >= np.arange(columns)
+    weights = np.where(is_kept, np.clip(q @ k.T - offsets[:, None], -3, 3), 0)
+    changes = weights * np.clip(grad @ k.T, -2, 2)
+    same(dk, (weights.swapaxes(1, 2) @ grad + changes.swapaxes(1, 2) @ q).sum(0))
+    same(dq, changes @ k + weights.sum(2, keepdims=True))
+    assert ("later dots want its result" in said(backward_pass, *arguments)) == (columns == 64)
+
+
+@tk.jit
+def repeated_words(a, words, out, steps):
+    i, acc = tl.arange(0, 64), tl.zeros((64, 64), tl.float32)
+    for step in range(steps):
+        packed = tl.load(words + (step * 64 + i)[:, None] * 16 + tl.arange(0, 16)[None, :])
+        packed = tl.interleave(packed, packed)
+        levels = tl.interleave(packed, packed) >> (i % 4 * 8)[None, :] & 15
+        acc += tl.dot(tl.load(a + i[:, None] * 128 + (step * 64 + i)[None, :]), levels.to(tl.float16))
+    tl.store(out + i[:, None] * 64 + i[None, :], acc)
+
+
+def test_a_tile_that_is_interleaved_with_itself():
+    a, out = small_ints(0, (64, 128), np.float16, 2), blank((64, 64), np.float32)
+    words = np.random.default_rng(1).integers(0, 2**31, (128, 16), np.int32)
+    repeated_words[(1,)](a, words, out, 2)
+    same(out, a.astype(np.float32) @ (words.view(np.uint8) & 15))
+    remarks = repeated_words.compile(a, words, out, 2, target="sm_90").remarks()
+    assert "cost" not in set(remarks.kind[remarks["pass"] == "assign-layouts"])

@@ -340,7 +340,8 @@ class Matmul:
         peak, mass = (w.let(stem, f"tl.full(({rows},), -99, tl.float32)") for stem in ("peak", "mass"))
         operands = [(self.keys, lambda k: ("0", k), 1), (self.b, lambda k: (k, self.column), 0)]
         for k in self.steps(operands):
-            scores = w.let("scores", f"tl.dot({queries}, {self.operand(self.keys, ('0', k), 1)})")
+            keys = self.operand(self.keys, ("0", k), 1)
+            scores = w.let("scores", f"tl.dot({queries}, {keys})")
             if w.chance(0.4):
                 causal = f"{self.row} + tl.arange(0, {rows})[:, None] >= {k} + tl.arange(0, {self.block[2]})[None, :]"
                 w.line(f"{scores} = tl.where({causal}, {scores}, -999.0)")
@@ -350,6 +351,9 @@ class Matmul:
             w.line(f"{mass} = {mass} * {decay} + tl.sum({weights}, 1)")
             values = self.operand(self.b, (k, self.column), 0)
             w.line(f"{total} = tl.dot({weights}.to(tl.{self.dtype}), {values}, {total} * {decay}[:, None])")
+            if w.chance(0.25):  # as a backward pass has it
+                turned = w.let("turned", f"tl.clamp(tl.dot({keys}.T, {queries}.T) - {higher}[None, :], -3.0, 3.0)")
+                w.line(f"{total} += tl.dot({turned}.to(tl.{self.dtype}).T, {values})")
             w.line(f"{peak} = {higher}")
         return f"({total} + {mass}[:, None])"
 

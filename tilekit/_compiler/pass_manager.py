@@ -15,6 +15,7 @@ from tilekit._passes.layout.accelerate_matmul import accelerate_matmul
 from tilekit._passes.layout.assign_layouts import assign_layouts
 from tilekit._passes.layout.pad_tiles import pad_tiles
 from tilekit._passes.layout.swap_operands import swap_operands
+from tilekit._passes.layout.transpose_chains import transpose_chains
 from tilekit._passes.layout.use_block_scales import use_block_scales
 from tilekit._passes.memory.coalesce import coalesce
 from tilekit._passes.memory.descriptors import expand_descriptors
@@ -65,6 +66,7 @@ PASSES: dict[str, Pass] = {
     "scalarize-steps": scalarize_steps,
     "load-repeats-once": load_repeats_once,
     "squeeze-blocks": squeeze_blocks,
+    "transpose-chains": transpose_chains,
     "swap-operands": swap_operands,
     "skip-masks": skip_masks,
     "group-offsets": group_offsets,
@@ -103,6 +105,7 @@ GPU_PASSES: tuple[str, ...] = (
     "scalarize-steps",
     "load-repeats-once",
     "squeeze-blocks",
+    "transpose-chains",
     "swap-operands",
     "infer-descriptors",
     "split-program",

@@ -110,7 +110,7 @@ class NvidiaMmaSelector(MmaSelector):
         self._read_from_buffers(dot, computed_too=size <= self.context.target.shared_bytes // 4)
 
     def _on_warp_groups(self, dot: Op, wgmma: MmaInstruction, warps: int, chained: bool) -> Op:
-        """The second operand must be in a buffer. So is the first, if it is loaded or comes from before the loop."""
+        """The second operand must be in a buffer. So is the first, unless threads compute it where it is needed."""
         rows, columns = dot.result.shape
         true_rows, true_columns = dot.result.true_shape
         down = min(warps, rows // _WARP_ROWS)
@@ -127,7 +127,7 @@ class NvidiaMmaSelector(MmaSelector):
         columns_read = min(chips.wgmma_columns(true_columns, wgmma), columns) if across == 1 else columns
         shape = f"m{wgmma.rows}n{min(width, columns_read)}k{wgmma.depth}"
         self.context.remark("applied", dot.location, f"This dot runs on wgmma, as {shape}.")
-        if _is_loaded(dot["a"]) and self.context.keeps_in_shared(dot["a"]):
+        if (_is_loaded(dot["a"]) or _is_turned_result(dot["a"])) and self.context.keeps_in_shared(dot["a"]):
             is_readable = dot["a"].element.bits == 16 or _fast_axis(dot["a"]) == 1
             dot.operands[0] = (
                 self._in_buffer(dot["a"], dot, wgmma, 1, rows_read) if is_readable else self._read(dot["a"], dot)
@@ -269,7 +269,13 @@ def _is_computed_from_dot(tile: Value) -> bool:
     for each in tiles:
         sources = each.op.operands if each.op and each.op.definition.elementwise else passed_to(each)
         tiles += [source for source in sources if source not in tiles]
-    return any(each.made_by("tt.dot") for each in tiles)
+    return any(each.op and each.op.definition.is_dot for each in tiles)
+
+
+def _is_turned_result(tile: Value) -> bool:
+    """It must pass through shared memory anyway, where wgmma can read 16 bits either way round."""
+    source = _untransposed(tile)
+    return source is not tile and tile.element.bits == 16 and _is_computed_from_dot(source)
 
 
 def _is_loaded(tile: Value) -> bool:

@@ -218,9 +218,13 @@ class _Plan:
     def for_joining(self, op: Op, wanted: Encoding) -> Encoding:
         """A join moves no data, so each pair is in one thread."""
         shape = op.result.shape
-        if not is_plain(wanted.register_layout(shape)):
-            wanted = default_layout(shape, self.warps(op), self.context.target.warp_size)
-        return with_pairs_in_threads(wanted, shape)
+        if is_plain(wanted.register_layout(shape)) and with_pairs_in_threads(wanted, shape) == wanted:
+            return wanted
+        # What follows from its operands suits any earlier joins too, so that only this one is converted.
+        natural = self.natural(op, op.results)
+        if not is_plain(natural.register_layout(shape)):
+            natural = default_layout(shape, self.warps(op), self.context.target.warp_size)
+        return with_pairs_in_threads(natural, shape)
 
     def for_writing(self, op: Op, coalesced: Blocked | None) -> Encoding | None:
         value = op["value"]

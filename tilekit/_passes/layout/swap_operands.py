@@ -27,7 +27,7 @@ from tilekit._passes.simplify.fold import fold
 
 def swap_operands(function: Function, context: Context) -> None:
     dots = [op for op in function.body.walk() if op.name == "tt.dot"]
-    in_loops = [dot for dot in dots if for_loop_around(dot) and _is_plain_matrix(dot)]
+    in_loops = [dot for dot in dots if for_loop_around(dot) and is_plain_matrix(dot)]
     if not in_loops or not context.allows("swap") or function.attrs.get("tk.explicit"):
         return
     chained = _chained(dots)
@@ -38,7 +38,7 @@ def swap_operands(function: Function, context: Context) -> None:
     for dot in candidates:
         if reason := selector.reason_to_swap(dot, warps_of(dot, context.options.num_warps), *axes[dot]):
             context.remark("applied", dot.location, f"This dot is computed as its transpose, because {reason}.")
-            results.add(_swap(dot))
+            results.add(swap(dot))
     if results:
         context.applied.add("swap")
         for loop in reversed(list(loops_in(function.body))):
@@ -47,7 +47,7 @@ def swap_operands(function: Function, context: Context) -> None:
         dce(function)
 
 
-def _is_plain_matrix(dot: Op) -> bool:
+def is_plain_matrix(dot: Op) -> bool:
     type_ = dot.result.type
     return isinstance(type_, TensorType) and len(type_.shape) == 2 and type_.encoding is None
 
@@ -71,17 +71,21 @@ def _contiguous_axis(tile: Value, info: InfoMap) -> int | None:
     return 1 if tile.made_by("tt.descriptor_load") else None
 
 
-def _transposed(builder: Builder, tile: Value) -> Value:
+def transposed_type(tile: Value) -> TensorType:
     assert isinstance(tile.type, TensorType)
-    return builder.value("tt.trans", [tile], replace(tile.type, shape=tile.shape[::-1]), order=(1, 0))
+    return replace(tile.type, shape=tile.shape[::-1])
 
 
-def _swap(dot: Op) -> Value:
+def transposed(builder: Builder, tile: Value) -> Value:
+    return builder.value("tt.trans", [tile], transposed_type(tile), order=(1, 0))
+
+
+def swap(dot: Op) -> Value:
     """Gives the transposed result, which takes the old one's place."""
     builder = Builder.before(dot)
-    operands = [_transposed(builder, dot[name]) for name in "bac"]
+    operands = [transposed(builder, dot[name]) for name in "bac"]
     swapped = builder.value("tt.dot", operands, operands[-1].type, **dot.attrs)
-    swapped.name, result = dot.result.name, _transposed(builder, swapped)
+    swapped.name, result = dot.result.name, transposed(builder, swapped)
     replace_op(dot, [result])
     return result
 
@@ -91,10 +95,10 @@ def _carry_transposed(loop: ForOp, results: set[Value]) -> None:
     replaced: dict[Value, Value] = {}
     for old in loop.carried:
         if old.yielded in results and old.yielded.op:
-            new = loop.carry(_transposed(Builder.before(loop.op), old.initial), old.argument.name)
+            new = loop.carry(transposed(Builder.before(loop.op), old.initial), old.argument.name)
             loop.set_yielded(new.argument, old.yielded.op["src"])
-            replaced[old.argument] = _transposed(loop.at_start(), new.argument)
-            replaced[old.result] = _transposed(Builder.after(loop.op), new.result)
+            replaced[old.argument] = transposed(loop.at_start(), new.argument)
+            replaced[old.result] = transposed(Builder.after(loop.op), new.result)
             results.add(replaced[old.result])
     drop_carried(loop.op, replaced)
     substitute(loop.op.block, replaced)

@@ -240,3 +240,13 @@ def _nothing_loaded(op: Op, builder: Builder) -> Value | None:
     if mask is None or mask.constant != 0 or not isinstance(op.result.element, ScalarType):
         return None
     return op.get("other") or builder.constant(0, op.result.type)
+
+
+@_rule("tt.join")
+def _joined_with_itself(op: Op, builder: Builder) -> Value | None:
+    """AWQ kernels repeat each packed word so. Unlike a join, a broadcast suits any layout."""
+    tile, type_ = op["lhs"], op.result.type
+    if tile is not op["rhs"] or not tile.shape or not isinstance(type_, TensorType) or type_.encoding is not None:
+        return None
+    column = builder.value("tt.expand_dims", [tile], TensorType((*tile.shape, 1), tile.element), axis=len(tile.shape))
+    return builder.value("tt.broadcast", [column], type_)
