@@ -203,3 +203,20 @@ def test_extrema_of_rows_with_nans_zeros_and_ties(columns):
     same(values, [[np.nan, np.nan], [-1, -2], [0, 0], [np.inf, -np.inf]])
     same(np.signbit(values[2]), [False, True])
     same(indices, [[0, 0], [9, 3], [5, 5], [1, 31]])
+
+
+@tk.jit
+def matrix_times_vector(x, w, out, K):
+    k, n, total = tl.arange(0, 256), tl.arange(0, 32), tl.zeros((1, 32), tl.float32)
+    for start in range(0, K, 256):
+        row = tl.load(x + start + k[None, :]).to(tl.float32)
+        weights = tl.load(w + start + k[:, None] + n[None, :] * K).to(tl.float32)
+        total += tl.sum(row[:, :, None] * weights[None, :, :], 1)
+    tl.store(out + n[None, :], total)
+
+
+def test_a_product_by_sums_keeps_the_matrix_where_it_was_loaded():
+    x, w, out = small_ints(0, 512, np.float16), small_ints(1, (32, 512), np.float16), blank(32, np.float32)
+    matrix_times_vector[(1,)](x, w, out, 512)
+    same(out, w.astype(np.float32) @ x)
+    assert matrix_times_vector.compile(x, w, out, 512, target="sm_90").shared_bytes < 4096

@@ -66,6 +66,13 @@ def _strength(encoding: Encoding) -> int:
     return int(type(encoding) not in (Blocked, Linear))
 
 
+def _matrix_size(value: Value) -> int:
+    """Before any broadcast, or 0 for a vector. Of two that meet, the smaller is the cheaper to convert."""
+    broadcast = value.made_by("tt.broadcast")
+    shape = broadcast["src"].shape if broadcast else value.shape
+    return math.prod(shape) if len(shape) > 2 and math.prod(shape) > max(shape) else 0
+
+
 def assign_layouts(function: Function, context: Context) -> None:
     if not any(is_tile(value) and value.type.encoding for op in function.body.walk() for value in op.results):  # type: ignore[union-attr]
         plan = _Plan(function, context, moved={})
@@ -106,7 +113,11 @@ class _Plan:
     @staticmethod
     def best(layouts: dict[Value, Encoding], values: list[Value]) -> Encoding | None:
         known = [value for value in values if value in layouts]
-        return layouts[max(known, key=lambda v: (_strength(layouts[v]), v.element.bits))] if known else None
+
+        def merit(value: Value) -> tuple[int, int, int]:
+            return _strength(layouts[value]), value.element.bits, _matrix_size(value)
+
+        return layouts[max(known, key=merit)] if known else None
 
     def follow(self, block: Block) -> None:
         for op in block.ops:
