@@ -83,3 +83,24 @@ def test_cpu_names_an_instruction_that_it_cannot_run(code):
     with tk.use_device("cpu"), pytest.raises(tk.CompilationError) as caught:
         apply[(1,)](x, x, f"{code};", "=r,r", 1, 32)
     assert f"`{code}`" in str(caught.value) and "inline_asm_elementwise" in str(caught.value)
+
+
+@tk.jit
+def unpacking_matmul(a, words, out, steps):
+    i, acc = tl.arange(0, 64), tl.zeros((64, 64), tl.float32)
+    for step in range(steps):
+        packed = tl.load(words + i[:, None] * 64 + (step * 32 + tl.arange(0, 32))[None, :])
+        firsts = tl.inline_asm_elementwise("prmt.b32 $0, $1, 0, 0;", "=r,r", [packed], tl.int8, is_pure=True, pack=4)
+        weights = tl.interleave(firsts, packed).to(tl.float16)
+        acc += tl.dot(tl.load(a + i[:, None] * 128 + (step * 64 + i)[None, :]), weights.T)
+    tl.store(out + i[:, None] * 64 + i[None, :], acc)
+
+
+@pytest.mark.usefixtures("device")
+@pytest.mark.devices("cpu", "sim:sm_80", "sim:sm_90", "cuda")
+def test_a_pack_holds_neighbours_on_its_way_to_a_dot():
+    random, out = np.random.default_rng(0), np.zeros((64, 64), np.float32)
+    a, words = random.integers(-3, 4, (64, 128)).astype(np.float16), random.integers(-9, 9, (64, 64), np.int8)
+    unpacking_matmul[(1,)](a, words, out, 2)
+    weights = np.stack([words[:, ::4].repeat(4, 1), words], 2).reshape(64, 128)
+    assert_array_equal(out, a.astype(np.float32) @ weights.T)

@@ -33,7 +33,7 @@ from tilekit._ir.tile_ops import LOOKUP
 from tilekit._ir.types import TensorType, with_encoding
 from tilekit._layouts import Blocked, DotOperand, Encoding, Linear, Slice, is_power_of_two, unflatten
 from tilekit._layouts.conversion import combinations, is_plain, plan_shuffle
-from tilekit._passes.layout.early_conversions import widens, work_to_move
+from tilekit._passes.layout.early_conversions import is_packed_assembly, widens, work_to_move
 from tilekit._passes.layout.loads_by_warps import loads_by_warps
 from tilekit._passes.layout.repeated_work import RepeatedWork
 
@@ -226,6 +226,19 @@ class _Plan:
         results = [result_layout(op, layout) if tiles else layout] * count if any(map(is_tile, op.results)) else []
         return [layout] * len(tiles), results
 
+    def nearest_possible(self, op: Op, wanted: Encoding) -> Encoding:
+        """Most free ops can be done in any layout."""
+        if op.name == "tt.join":
+            return self.for_joining(op, wanted)
+        return self.for_packing(op, wanted) if is_packed_assembly(op) else wanted
+
+    def for_packing(self, op: Op, wanted: Encoding) -> Encoding:
+        """Kernels count on a pack being the neighbours that were loaded together, as when they share one scale."""
+        natural, shape = self.natural(op, op.results), op.results[0].shape
+        bits = (op.attrs["packed_element"] - 1).bit_length()
+        as_loaded, as_wanted = (layout.register_layout(shape).register[:bits] for layout in (natural, wanted))
+        return wanted if as_wanted == as_loaded else natural
+
     def for_joining(self, op: Op, wanted: Encoding) -> Encoding:
         """A join moves no data, so each pair is in one thread."""
         shape = op.result.shape
@@ -334,8 +347,8 @@ class _Rewrite:
         # It is cheaper to convert a tile before it is widened.
         if op is None or (held is not None and not widens(op)):
             return self.convert(value, value, layout)
-        if op.name == "tt.join" and (paired := self.plan.for_joining(op, layout)) != layout:
-            return self.convert(value, self.in_layout(value, paired), layout)
+        if (possible := self.plan.nearest_possible(op, layout)) != layout:
+            return self.convert(value, self.in_layout(value, possible), layout)
         if not widens(op) and (cheaper := self.repeated_work.cheaper_layout(value, layout)):
             return self.convert(value, self.in_layout(value, cheaper), layout)
         types = [with_encoding(result.type, layout) for result in op.results]

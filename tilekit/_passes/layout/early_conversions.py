@@ -26,6 +26,10 @@ def widens(op: Op) -> bool:
     return op.name in _WIDENINGS and op["src"].element.bits < op.result.element.bits
 
 
+def is_packed_assembly(op: Op) -> bool:
+    return op.name == "tt.elementwise_inline_asm" and op.attrs["packed_element"] > 1
+
+
 def work_to_move(
     function: Function, fixed: Mapping[Value, Encoding], wanted: Mapping[Op, Sequence[Encoding | None]]
 ) -> dict[Op, Encoding]:
@@ -150,5 +154,5 @@ class _Costs:
 
 
 def _can_move(op: Op) -> bool:
-    is_pure = op.definition.elementwise and effects_of(op) is Effect.NONE
+    is_pure = op.definition.elementwise and effects_of(op) is Effect.NONE and not is_packed_assembly(op)
     return is_pure and len(op.results) == 1 and op.attrs.keys().isdisjoint(("pin", "layout"))
