@@ -46,6 +46,7 @@ def count(library: str, device: str, beginnings: tuple[str, ...], scratch: str) 
     import tilekit as tk
 
     tk.use_device(device)
+    sys.modules["kernels"] = None  # or transformers would take this folder's kernels.py for the package of that name
     cases = importlib.import_module(f"ecosystem_cases.of_{library}").CASES
     passed, failed, without_kernel = 0, 0, 0
     for name in [name for name in cases if name.startswith(beginnings)]:
