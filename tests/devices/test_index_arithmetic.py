@@ -1,4 +1,4 @@
-"""Divisions in loops, and the addresses of a convolution's rows."""
+"""Divisions in loops, masks on 64-bit indices, and the addresses of a convolution's rows."""
 
 import itertools
 
@@ -86,3 +86,23 @@ def test_a_loop_over_a_window_is_unrolled_whole():
     filter_taps[(1,)](x, taps, out)
     same(out, sum(x[y * 32 + at :][:512] * taps[y, at] for y, at in np.ndindex(3, 3)).astype(np.float32))
     assert "scf.for" not in filter_taps.compile(x, taps, out, target="sm_90").asm["ttgir"]
+
+
+@tk.jit
+def wide_masks(bounds, out, first):
+    program, i = tl.program_id(0), tl.arange(0, 16)
+    rows, bound = (first.to(tl.int64) << 20) + tl.arange(8, 24), tl.load(bounds + program)
+    masks = (rows < bound)[:, None] + (rows[None, :] >= bound) * 2 + (rows[:, None] > rows[None, :]) * 4
+    tl.store(out + program * 256 + i[:, None] * 16 + i[None, :], masks)
+
+
+@pytest.mark.parametrize("first", [-(2**30), 2**30])
+def test_masks_on_64_bit_indices(first):
+    rows = (first << 20) + np.arange(8, 24)
+    bounds = np.array([-(2**63), 2**63 - 1, *(rows[0] + near for near in (-1, 0, 5, 16, 17, 2**32 + 5))])
+    out = blank((len(bounds), 16, 16), np.int32)
+    wide_masks[(len(bounds),)](bounds, out, first)
+    is_below = rows < bounds[:, None]
+    same(out, is_below[:, :, None] + ~is_below[:, None, :] * 2 + np.tri(16, k=-1, dtype=int) * 4)
+    ttgir = wide_masks.compile(bounds, out, first, target="sm_90").asm["ttgir"]
+    assert not any("cmpi" in line and "i64" in line for line in ttgir.splitlines())

@@ -132,8 +132,12 @@ def coalesced_within_warps(source: RegisterLayout, wanted: Blocked, size: int) -
     line = axis_bits(shape, axis)[: log2(_LINE_BYTES // size)]
     if not is_plain(source) or not all(source.warp) or set(line) & set(source.warp):
         return None
+    # A float32 tile's rows often have two lines. One store for both is a little faster than a store for each.
+    second_line = [bit for bit in axis_bits(shape, axis)[len(line) :][:1] if size == 4]
     everything = [1 << bit for bit in range(log2(math.prod(shape)))]
-    order = [bit for bit in dict.fromkeys([*line, *source.lane, *everything]) if bit and bit not in source.warp]
+    order = [
+        bit for bit in dict.fromkeys([*line, *second_line, *source.lane, *everything]) if bit and bit not in source.warp
+    ]
     vector, lanes = log2(wanted.size_per_thread[axis]), len(source.lane)
     if len(order) < vector + lanes or vector > len(line):
         return None

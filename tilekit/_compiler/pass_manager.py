@@ -44,6 +44,7 @@ from tilekit._passes.simplify.fold import fold
 from tilekit._passes.simplify.group_offsets import group_offsets
 from tilekit._passes.simplify.inline import inline
 from tilekit._passes.simplify.licm import licm
+from tilekit._passes.simplify.narrow_comparisons import narrow_comparisons
 from tilekit._passes.simplify.scalarize_steps import scalarize_steps
 from tilekit._passes.simplify.skip_masks import skip_masks
 from tilekit._passes.simplify.unroll import unroll
@@ -69,6 +70,7 @@ PASSES: dict[str, Pass] = {
     "transpose-chains": transpose_chains,
     "swap-operands": swap_operands,
     "skip-masks": skip_masks,
+    "narrow-comparisons": narrow_comparisons,
     "group-offsets": group_offsets,
     "coalesce": coalesce,
     "use-buffers": use_buffers,
@@ -110,6 +112,7 @@ GPU_PASSES: tuple[str, ...] = (
     "infer-descriptors",
     "split-program",
     "skip-masks",
+    "narrow-comparisons",
     "group-offsets",
     "expand-descriptors",
     "pad-tiles",
