@@ -55,6 +55,11 @@ class Value:
         assert encoding is not None, f"{self.type} has no layout"
         return encoding
 
+    def add_sibling(self, type_: Type, name: str = "") -> Value:
+        """One more result of this value's op, or one more argument of its block."""
+        add = self.owner.add_result if isinstance(self.owner, Op) else self.owner.add_argument
+        return add(type_, name)
+
     def made_by(self, *names: str) -> Op | None:
         return self.owner if isinstance(self.owner, Op) and self.owner.name in names else None
 

@@ -12,6 +12,7 @@ from tilekit._ir.types import I1, I32, I64, DescriptorType, PointerType, ScalarT
 from tilekit._layouts import padded_shape
 
 LOOKUP = "tk.lookup"  # marks a load from a table so small that it stays in L1, and any layout reads it as fast
+RESHAPES = ("tt.broadcast", "tt.expand_dims")  # the ops that give a tile more axes, or longer ones
 LOADS = ("tt.load", "tt.descriptor_load")  # the ops that read a tile from global memory
 
 INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")

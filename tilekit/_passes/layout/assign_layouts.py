@@ -375,8 +375,7 @@ class _Rewrite:
         """A prefetched vector of indices is carried once for each layout that wants it, and never converted."""
         values, slots = self.carried[value]
         for old in values:
-            add = old.owner.add_result if isinstance(old.owner, Op) else old.owner.add_argument
-            self.made[old, layout] = add(with_encoding(old.type, layout), old.name)
+            self.made[old, layout] = old.add_sibling(with_encoding(old.type, layout), old.name)
         for (operands, _), source in zip(slots, self.small_sources[value]):
             operands.append(source)
             self.requests.append((operands, len(operands) - 1, layout))

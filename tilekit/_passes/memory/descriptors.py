@@ -66,19 +66,18 @@ def _fields(function: Function) -> dict[Value, list[Value]]:
     def pass_on(operands: list[Value], start: int) -> None:
         operands += [field for value in operands[start:] if value in fields for field in fields[value]]
 
-    def receive(models: list[Value], holder: object) -> None:
+    def receive(models: list[Value]) -> None:
         for value in [value for value in models if isinstance(value.type, DescriptorType)]:
-            add = holder.add_result if isinstance(holder, Op) else value.block.add_argument
             rank = len(value.shape)
             types: list[Type] = [I1, PointerType(value.element), *[I32] * rank, *[I64] * rank]
-            fields[value] = [add(type_) for type_ in types]
+            fields[value] = [value.add_sibling(type_) for type_ in types]
 
     ops = list(function.body.walk())
     for op in ops:
         if flows(op):
-            receive(op.results, op)
+            receive(op.results)
             for region in op.regions:
-                receive(region.arguments, region)
+                receive(region.arguments)
         elif op.name == "tt.make_tensor_descriptor":
             fields[op.result] = _promised(op)
         elif op.name == "arith.select" and op["true"] in fields:

@@ -11,7 +11,7 @@ branch or the loop is made to pass on the pointers and the mask instead of the t
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilekit._analysis import access_width, axis_info
@@ -19,10 +19,10 @@ from tilekit._analysis.alias import Aliases
 from tilekit._analysis.load_order import is_ordered_with
 from tilekit._context import Context
 from tilekit._ir import Builder, Effect, Function, Op, Value, effects_of, substitute, users
-from tilekit._ir.carried import Variable, variables_of
+from tilekit._ir.carried import Variable, passed_to, variables_of
 from tilekit._ir.loops import ForOp, loops_in
 from tilekit._ir.rewriter import enclosing
-from tilekit._ir.types import I1, Type, with_element
+from tilekit._ir.types import I1, with_element
 from tilekit._passes.simplify.cse import cse
 from tilekit._passes.simplify.dce import dce
 from tilekit._passes.simplify.fold import fold
@@ -75,16 +75,12 @@ def _route_of(operand: Value, function: Function) -> _Route | None:
         if variable := next((each for each in variables if tile in each.values), None):
             if not any(variable is known for known in route.variables):
                 route.variables.append(variable)
-                tiles += [source for source in _sources(variable) if source not in tiles]
+                tiles += [source for source in passed_to(tile) if source not in tiles]
         elif load := tile.made_by("tt.load"):
             route.loads.append(load)
         else:
             return None
     return route if route.loads else None
-
-
-def _sources(variable: Variable) -> Iterator[Value]:
-    return (operands[position] for operands, position in variable.sources)
 
 
 def _can_sink(route: _Route, function: Function, context: Context) -> bool:
@@ -125,7 +121,7 @@ def _pass_addresses(route: _Route, function: Function) -> None:
         for load in route.loads
     }
     tiles = [tile for variable in route.variables for tile in variable.values]
-    addresses |= {tile: [_add_beside(tile, type_) for type_ in types] for tile in tiles}
+    addresses |= {tile: [tile.add_sibling(type_) for type_ in types] for tile in tiles}
     for variable in route.variables:
         for operands, position in variable.sources:
             operands += addresses[operands[position]]
@@ -137,10 +133,6 @@ def _pass_addresses(route: _Route, function: Function) -> None:
         loaded[tile].name = tile.name
     substitute(function.body, loaded)
     dce(function)
-
-
-def _add_beside(value: Value, type_: Type) -> Value:
-    return value.op.add_result(type_) if value.op else value.block.add_argument(type_)
 
 
 def _merge_variables(function: Function) -> None:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from tilekit._ir import Builder, Op, Value
 from tilekit._ir.loops import changes_in
+from tilekit._ir.tile_ops import RESHAPES
 from tilekit._ir.types import I32, with_element
 from tilekit._passes.simplify.fold_rules import is_uniform, scalar_of
 
-RESHAPES = ("tt.broadcast", "tt.expand_dims")
 _RESIZES = ("arith.extsi", "arith.trunci")
 
 

@@ -23,8 +23,9 @@ from tilekit._analysis import InfoMap, axis_info
 from tilekit._context import Context
 from tilekit._ir import Builder, Function, Op, Value
 from tilekit._ir.loops import ForOp, changes_in, for_loop_around
+from tilekit._ir.tile_ops import RESHAPES
 from tilekit._ir.types import I32, I64, PointerType, ScalarType, with_element
-from tilekit._passes.memory.uniform_terms import RESHAPES, split_uniform_terms
+from tilekit._passes.memory.uniform_terms import split_uniform_terms
 from tilekit._passes.simplify.dce import dce
 from tilekit._passes.simplify.drop_signs import ordinary_launch_info, require_at_launch
 from tilekit._passes.simplify.fold_rules import is_uniform, scalar_of

@@ -112,8 +112,7 @@ class _Split:
         if flows(op):
             variable = next(variable for variable in variables_of(op) if value in variable.values)
             for whole in variable.values:  # its result, and its block argument if the op is a loop
-                add = op.add_result if whole.op else whole.block.add_argument
-                self.parts[whole, axis] = add(part, value.name)
+                self.parts[whole, axis] = whole.add_sibling(part, value.name)
             for operands, at in variable.sources:
                 operands.append(operands[at])
                 self.requests.append((operands, len(operands) - 1, axis))

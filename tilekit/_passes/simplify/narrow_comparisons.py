@@ -12,12 +12,12 @@ from tilekit._analysis import InfoMap, axis_info
 from tilekit._context import Context
 from tilekit._ir import Builder, Function, Op, Value
 from tilekit._ir.rewriter import replace_op
+from tilekit._ir.tile_ops import RESHAPES
 from tilekit._ir.types import I32, I64, with_element
 from tilekit._passes.simplify.dce import dce
 from tilekit._passes.simplify.fold_rules import is_uniform, scalar_of
 from tilekit._passes.simplify.licm import licm
 
-_RESHAPES = ("tt.broadcast", "tt.expand_dims")
 _SAFE_START = 1 << 62  # no range that starts nearer to zero wraps round
 
 
@@ -47,7 +47,7 @@ def narrow_comparisons(function: Function, context: Context) -> None:
 
 def _indices_of(tile: Value, info: InfoMap) -> _Indices | None:
     reshapes: list[Op] = []
-    while reshape := tile.made_by(*_RESHAPES):
+    while reshape := tile.made_by(*RESHAPES):
         reshapes.insert(0, reshape)
         tile = reshape["src"]
     addition = tile.made_by("arith.addi")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from tilekit._analysis.resources import is_padding
 from tilekit._backends.nvidia.lowering.copies import needs
@@ -48,13 +48,26 @@ def _hidden(state: Lowering, word: Reg) -> Reg:
     return state.emit.binary("xor", word, hidden_zero(state))
 
 
+def _fragments_of_result(
+    result: Value, elements: Iterable[int], downs: Sequence[int]
+) -> dict[tuple[int, ...], list[int]]:
+    """For each instruction, the place of a lane's first element, and all its elements: two in each row of `downs`."""
+    shape, fragments = result.shape, {}
+    for corner in (unflatten(index, shape) for index in elements):
+        *batch, row, column = corner
+        if not (column & 1 or row & downs[-1] or is_padding(corner, result.true_shape)):
+            places = [(*batch, (row + down) % shape[-2], (column + n) % shape[-1]) for down in downs for n in (0, 1)]
+            fragments[corner] = [flatten(place, shape) for place in places]
+    return fragments
+
+
 @rule("tt.dot", "nvidia")
 def _mma(state: Lowering, op: Op) -> list[Tile]:
     if not isinstance(op.result.encoding, NvidiaMma):
         return multiply_by_threads(state, op)
     if op.result.element is F64:
         return _multiply_float64(state, op, op.result.encoding)
-    shape, a, b = op.result.shape, reader(state, op["a"]), reader(state, op["b"])
+    a, b = reader(state, op["a"]), reader(state, op["b"])
     elements = combinations(state.register_layout(op.result).register)
     accumulators = dict(zip(elements, state[op["c"]]))
     words = words_along_k(state, op["a"], -1)
@@ -64,8 +77,7 @@ def _mma(state: Lowering, op: Op) -> list[Tile]:
         f"mma.sync.aligned.m16n8k{4 * each * len(words[0])}.row.col.{result_type}.{operand_type(op['a'])}."
         f"{operand_type(op['b'])}.{result_type} {{#}}, {{%}}, {{%}}, {{%}};"
     )
-    corners = [place for place in (unflatten(index, shape) for index in elements) if not place[-1] & 1 | place[-2] & 8]
-    corners = [place for place in corners if not is_padding(place, op.result.true_shape)]
+    fragments = _fragments_of_result(op.result, elements, downs=(0, 8))
     # Where the second operand is one word and a constant, ptxas 13.0 takes it for a float32 and moves that sign into
     # the instruction, which negates both halves.
     # And on GPUs with no such instruction for fp8 it widens the operands, which goes wrong for constants too.
@@ -74,35 +86,28 @@ def _mma(state: Lowering, op: Op) -> list[Tile]:
     hides_b = (is_widened or each == 1) and _may_hold_constants(op["b"])
     for start in range(0, len(words), each):
         step = words[start : start + each]
-        for *batch, row, column in corners:
-            places = [
-                (*batch, (row + down) % shape[-2], (column + right) % shape[-1]) for down in (0, 8) for right in (0, 1)
-            ]
-            held = [accumulators[flatten(place, shape)] for place in places]
+        for (*batch, row, column), indices in fragments.items():
+            held = [accumulators[index] for index in indices]
             left = fragment_of_a(state, a, (*batch, row), step)
             left = [_hidden(state, word) for word in left] if hides_a else left
             right = [state.primitives.pack([b(*batch, k, column) for k in word]) for word in step]
             right = [_hidden(state, word) for word in right] if hides_b else right
             added = ptx(state.emit, template, left, right, held, results=[reg.type for reg in held])
-            accumulators.update(zip((flatten(place, shape) for place in places), added))
+            accumulators.update(zip(indices, added))
     return [[accumulators[index] for index in elements]]
 
 
 def _multiply_float64(state: Lowering, op: Op, layout: NvidiaMma) -> list[Tile]:
     """A lane gives whole elements, not words. Before sm_90, the instruction takes half the rows and half of K."""
     needs(state, op, state.target.capability >= 80, "matrix instruction for float64")
-    shape, a, b = op.result.shape, reader(state, op["a"]), reader(state, op["b"])
+    a, b = reader(state, op["a"]), reader(state, op["b"])
     elements = combinations(state.register_layout(op.result).register)
     accumulators = dict(zip(elements, state[op["c"]]))
     downs = (0, 8) if state.target.capability >= 90 and layout.instr_shape[-2] == 16 else (0,)
-    corners = [unflatten(index, shape) for index in accumulators]
-    corners = [place for place in corners if not place[-1] & 1 | place[-2] & downs[-1]]
-    corners = [place for place in corners if not is_padding(place, op.result.true_shape)]
+    fragments = _fragments_of_result(op.result, elements, downs)
     for step in steps_along_k(state, op["a"], -1, len(downs)):
         opcode = f"mma.sync.aligned.m{8 * len(downs)}n8k{4 * len(step)}.row.col.f64.f64.f64.f64"
-        for *batch, row, column in corners:
-            places = [(*batch, (row + down) % shape[-2], (column + n) % shape[-1]) for down in downs for n in (0, 1)]
-            indices = [flatten(place, shape) for place in places]
+        for (*batch, row, column), indices in fragments.items():
             left = [a(*batch, row + down, k) for k in step for down in downs]
             right, held = [b(*batch, k, column) for k in step], [accumulators[index] for index in indices]
             added = ptx(state.emit, opcode + " {#}, {%}, {%}, {%};", left, right, held, results=["f64"] * len(held))
