@@ -68,6 +68,7 @@ class Target:
     wide_read_lanes: tuple[int, ...] = ()  # the bases of the lanes served at once in a 16-byte read, if not the lowest
     store_run_bytes: int = 32  # a store that puts fewer in each cache line is worth a conversion to avoid
     conversion_bytes: int = 32768  # a larger layout conversion goes through shared memory in rounds
+    warp_scratch_bytes: int = 2048  # for a round of a conversion within each warp, or for a box that the warp stores
 
     # Floating-point operations that a multiprocessor can do in a cycle
     mma_flops: int | None = None  # on 16-bit operands, where that is known

@@ -22,6 +22,7 @@ from tilekit._passes.memory.descriptors import expand_descriptors
 from tilekit._passes.memory.hoist_loads import hoist_loads
 from tilekit._passes.memory.infer_descriptors import infer_descriptors
 from tilekit._passes.memory.load_repeats_once import load_repeats_once
+from tilekit._passes.memory.relax_atomics import relax_atomics
 from tilekit._passes.memory.sink_loads import sink_loads
 from tilekit._passes.memory.squeeze_blocks import squeeze_blocks
 from tilekit._passes.memory.use_buffers import use_buffers
@@ -45,6 +46,7 @@ from tilekit._passes.simplify.group_offsets import group_offsets
 from tilekit._passes.simplify.inline import inline
 from tilekit._passes.simplify.licm import licm
 from tilekit._passes.simplify.narrow_comparisons import narrow_comparisons
+from tilekit._passes.simplify.narrow_dots import narrow_dots
 from tilekit._passes.simplify.scalarize_steps import scalarize_steps
 from tilekit._passes.simplify.skip_masks import skip_masks
 from tilekit._passes.simplify.unroll import unroll
@@ -61,6 +63,8 @@ PASSES: dict[str, Pass] = {
     "dce": dce,
     "drop-signs": drop_signs,
     "while-to-for": while_to_for,
+    "relax-atomics": relax_atomics,
+    "narrow-dots": narrow_dots,
     "sink-loads": sink_loads,
     "use-block-scales": use_block_scales,
     "bound-accumulation": bound_accumulation,
@@ -101,6 +105,8 @@ TILE_PASSES: tuple[str, ...] = ("fold", "unroll", "licm", "cse", "dce", "drop-si
 # Their result is the "ttgir", which is lowered.
 GPU_PASSES: tuple[str, ...] = (
     "while-to-for",
+    "relax-atomics",
+    "narrow-dots",
     "sink-loads",
     "use-block-scales",
     "bound-accumulation",

@@ -16,8 +16,6 @@ from tilekit._targets import Target
 _WIDEST = 16  # bytes that a thread moves at once
 _ALL_BANKS = 128
 _MOST_SHUFFLES = 8
-# Rounds are cheap where they need no barrier, so a conversion within warps has them from this size on.
-_SCRATCH_BYTES_A_WARP = 2048
 
 
 def combinations(bases: Sequence[int]) -> list[int]:
@@ -164,9 +162,10 @@ def without(layout: RegisterLayout, registers: Sequence[int]) -> RegisterLayout:
 def plan_shared_conversion(
     source: RegisterLayout, result: RegisterLayout, size: int, target: Target
 ) -> SharedConversion:
-    # Step 1: a tile that is too large goes in rounds, split by registers that both layouts have.
+    # Step 1: a tile that is too large goes in rounds, split by registers that both layouts have. Rounds are cheap
+    # where they need no barrier, so a conversion within warps has smaller ones.
     within_warps = source.warp == result.warp and all(source.warp) and is_plain(source) and is_plain(result)
-    budget = _SCRATCH_BYTES_A_WARP << len(source.warp) if within_warps else target.conversion_bytes
+    budget = target.warp_scratch_bytes << len(source.warp) if within_warps else target.conversion_bytes
     bits = gf2.rank(source.register + source.lane + source.warp)
     common = [basis for basis in source.register if basis in result.register]
     spare = sorted(common[log2(max(4 // size, 1)) :], reverse=True) if is_plain(source) and is_plain(result) else []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from tilekit._analysis.slices import backward_slice
 from tilekit._backends.base import MmaSelector, Unscaled, spread_warps
 from tilekit._backends.nvidia import chips
 from tilekit._context import Context
@@ -132,6 +133,8 @@ class NvidiaMmaSelector(MmaSelector):
             dot.operands[0] = (
                 self._in_buffer(dot["a"], dot, wgmma, 1, rows_read) if is_readable else self._read(dot["a"], dot)
             )
+        elif _is_unpacked_in_runs(dot["a"]) and self.context.keeps_in_shared(dot["a"]):
+            dot.operands[0] = self._in_buffer(dot["a"], dot, wgmma, 1, rows_read)
         elif is_invariant_at(dot["a"], dot) and self.context.keeps_in_shared(dot["a"], is_invariant=True):
             dot.operands[0] = self._in_buffer(dot["a"], dot, wgmma, 1, rows_read)
         dot.operands[1] = self._in_buffer(dot["b"], dot, wgmma, 0, columns_read)
@@ -276,6 +279,15 @@ def _is_turned_result(tile: Value) -> bool:
     """It must pass through shared memory anyway, where wgmma can read 16 bits either way round."""
     source = _untransposed(tile)
     return source is not tile and tile.element.bits == 16 and _is_computed_from_dot(source)
+
+
+def _is_unpacked_in_runs(tile: Value) -> bool:
+    """By assembly whose pack is more than the word that a lane has of each row. It too must pass through a buffer."""
+    for value in backward_slice([tile], tile.block):
+        assembly = value.made_by("tt.elementwise_inline_asm")
+        if assembly and assembly.attrs["packed_element"] * tile.element.bits > _WORD_BITS:
+            return True
+    return False
 
 
 def _is_loaded(tile: Value) -> bool:

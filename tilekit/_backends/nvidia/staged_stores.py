@@ -11,14 +11,17 @@ from tilekit._ir import Builder, Function, Op
 from tilekit._ir.types import I8, BufferType, size_in_bytes
 from tilekit._layouts import NvidiaMma, NvmmaShared, RegisterLayout, log2, unflatten
 from tilekit._layouts.conversion import combinations, is_plain
+from tilekit._targets import Target
 
-_MOST_BOX_ROWS, _MOST_BOX_BYTES = 256, 2048
+_MOST_BOX_ROWS = 256
 _NARROWEST_SWIZZLE, _WIDEST_SWIZZLE = 32, 128  # bytes
 _SWIZZLE_ROWS = 8
 _SWIZZLE_PERIOD = _SWIZZLE_ROWS * _WIDEST_SWIZZLE
 
 
-def warp_box(layout: RegisterLayout, true_shape: tuple[int, ...], element_bytes: int) -> tuple[int, int] | None:
+def warp_box(
+    layout: RegisterLayout, true_shape: tuple[int, ...], element_bytes: int, target: Target
+) -> tuple[int, int] | None:
     """The shape of the boxes that a warp's share of a matrix falls into, if they are worth a copy each. They are if:
 
     1. each element is held by one thread;
@@ -36,9 +39,9 @@ def warp_box(layout: RegisterLayout, true_shape: tuple[int, ...], element_bytes:
 
     # From tensor memory, each lane has a row of its own. A box of all those rows must be narrower.
     has_row_for_each_lane = list(layout.lane) == axis_bits(layout.shape, 0)[: len(layout.lane)]
-    most_bytes = _MOST_BOX_BYTES >> len(layout.lane) if has_row_for_each_lane else _WIDEST_SWIZZLE
+    most_bytes = target.warp_scratch_bytes >> len(layout.lane) if has_row_for_each_lane else _WIDEST_SWIZZLE
     column_bits = within_warp(1, most_bytes // element_bytes)
-    row_bits = within_warp(0, min(_MOST_BOX_ROWS, _MOST_BOX_BYTES // element_bytes >> len(column_bits)))
+    row_bits = within_warp(0, min(_MOST_BOX_ROWS, target.warp_scratch_bytes // element_bytes >> len(column_bits)))
     if not set(layout.lane) <= {*row_bits, *column_bits}:
         return None
     rows, columns = 1 << len(row_bits), 1 << len(column_bits)
@@ -56,7 +59,7 @@ def box_corners(layout: RegisterLayout, true_shape: tuple[int, ...], box: tuple[
 
 def least_staging_bytes(function: Function, context: Context) -> int:
     """A box for each warp. But warps that share the rows of an mma.sync have no boxes, so whole tiles are staged."""
-    ops, by_warps = list(function.body.walk()), _MOST_BOX_BYTES * context.options.num_warps
+    ops, by_warps = list(function.body.walk()), context.target.warp_scratch_bytes * context.options.num_warps
     layouts = [op.attrs.get("layout") for op in ops if op.name == "tt.dot"]
     if not any(isinstance(layout, NvidiaMma) and layout.warps_per_cta[-1] > 1 for layout in layouts):
         return by_warps
@@ -66,7 +69,7 @@ def least_staging_bytes(function: Function, context: Context) -> int:
 def store_by_warps(store: Op, outside: Builder, room: int, context: Context) -> Op | None:
     value, warps = store["value"], warps_of(store, context.options.num_warps)
     layout = register_layout_of(value.type, warps, context.target.warp_size)
-    box = warp_box(layout, value.true_shape, value.element.bytes)
+    box = warp_box(layout, value.true_shape, value.element.bytes, context.target)
     if box is None:
         return None
     size = math.prod(value.shape) * value.element.bytes

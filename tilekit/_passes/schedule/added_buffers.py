@@ -14,7 +14,7 @@ from tilekit._ir import Function, Op
 from tilekit._ir.types import size_in_bytes
 from tilekit._passes.memory.residual_loads import FEWEST_TO_OVERLAP, residual_loads
 from tilekit._passes.schedule import overlap, sizing
-from tilekit._passes.schedule.data import KernelSchedule, LoopSchedule, Producer
+from tilekit._passes.schedule.data import KernelSchedule, Load, LoopSchedule, Producer
 from tilekit._passes.schedule.graph import LoopGraph
 from tilekit._passes.schedule.iteration import Iteration
 
@@ -46,11 +46,14 @@ def _store_bytes(function: Function, context: Context) -> int:
     return max(stores, 1) * backend_of(context.target).staging_bytes(function, context)
 
 
-def epilogue_takes_a_block(
-    function: Function, loops: Sequence[LoopSchedule], loop: LoopSchedule, graph: LoopGraph, context: Context
+def other_tiles_take_a_block(
+    function: Function, graphs: Mapping[LoopSchedule, LoopGraph], produced: Sequence[Load], context: Context
 ) -> bool:
-    """Of two, if `loop` has a producer. Without one, the tiles that the epilogue loads take over its buffers."""
-    if not (for_loads := epilogue_bytes(function, loops)):
+    """Of two, if there is a producer. Without one, the tiles used before and after the loops share their buffers."""
+    loop, graph = [(loop, graph) for loop, graph in graphs.items() if graph.dots][-1]
+    in_loops = {op for each in graphs for op in each.loop.op.walk()}
+    for_other_dots = sum(load.bytes for load in produced if in_loops.isdisjoint(sizing.readers_of(load)))
+    if not (for_loads := for_other_dots + epilogue_bytes(function, list(graphs))):
         return False
     stages = max(loop.stages, min(wanted_depth(loop, graph, context), FEWEST_TO_OVERLAP))
     for_loop = stages * sizing.stage_bytes(loop.loads) + sizing.resident_bytes(graph, loop.loads)

@@ -21,7 +21,7 @@ from tilekit._ir.types import size_in_bytes
 from tilekit._passes.memory.residual_loads import residuals_to_buffer
 from tilekit._passes.memory.short_loops import are_short
 from tilekit._passes.schedule import mma_role, overlap, pingpong, sizing
-from tilekit._passes.schedule.added_buffers import add_buffers, epilogue_takes_a_block, wanted_depth
+from tilekit._passes.schedule.added_buffers import add_buffers, other_tiles_take_a_block, wanted_depth
 from tilekit._passes.schedule.alternate_dots import alternate_dots, can_alternate
 from tilekit._passes.schedule.data import (
     Action,
@@ -109,6 +109,7 @@ class _Planner:
                 other_bytes += size_in_bytes(ORDER)
             if schedule.persistence and schedule.persistence.routing:
                 other_bytes += size_in_bytes(DISTANCES)
+            sizing.fit_staging(self.function, schedule.producer, other_bytes, context)
             staging_bytes = self.backend.staging_bytes(self.function, context)
             sizing.fit_producer(schedule, schedule.producer, other_bytes + staging_bytes, context)
             registers = max(self.registers.values())
@@ -276,8 +277,7 @@ class _Planner:
         producer = size_producer(produced, registers, shared_bytes, for_two_blocks, has_several_dots, self.context)
         if isinstance(producer, Declined):
             return producer
-        loops, last = self.schedule.loops, with_dots[-1]
-        if producer.blocks > 1 and epilogue_takes_a_block(self.function, loops, last, self.graphs[last], self.context):
+        if producer.blocks > 1 and other_tiles_take_a_block(self.function, self.graphs, produced, self.context):
             return Declined(Unscheduled.FEWER_BLOCKS)
         return self.backend.obstacle_to_producer(self.function, self.context) or producer
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from tilekit._analysis.occupancy import SPARE_BYTES, blocks_by_shared_memory, shared_bytes_each
 from tilekit._analysis.slices import viewed_buffer
 from tilekit._backends.channels import Channel, Lane
+from tilekit._backends.registry import backend_of
 from tilekit._context import Context
 from tilekit._ir import BUFFER_VIEWS, Block, Function, Op, Value, users
 from tilekit._ir.buffers import is_buffer
@@ -15,6 +17,7 @@ from tilekit._ir.loops import for_loop_around
 from tilekit._ir.rewriter import enclosing
 from tilekit._ir.tensor_memory_ops import in_tensor_memory
 from tilekit._ir.types import size_in_bytes
+from tilekit._passes.memory.residual_loads import FEWEST_TO_OVERLAP
 from tilekit._passes.schedule.data import KernelSchedule, Load, LoopSchedule, Producer, Transfer
 from tilekit._passes.schedule.graph import LoopGraph, is_async_dot
 from tilekit._targets import MAX_STAGES
@@ -186,6 +189,18 @@ def _kind(channel: Channel) -> object:
         channel.reader_warps,
         channel.read_by_mma_warp,
     )
+
+
+def fit_staging(function: Function, producer: Producer, other_bytes: int, context: Context) -> None:
+    """Halves what the stores may take, if the channels then keep a third buffer. With two, a dot in flight stalls."""
+    target = context.target
+    room = target.shared_bytes - SPARE_BYTES - other_bytes
+    room -= sum(min(channel.depth, FEWEST_TO_OVERLAP) * channel.slot_bytes for channel in producer.channels)
+    halved = context.copy()
+    halved.target = replace(target, warp_scratch_bytes=target.warp_scratch_bytes // 2)
+    least, usual = (backend_of(target).staging_bytes(function, each) for each in (halved, context))
+    if least <= room < usual:
+        context.target = halved.target
 
 
 def fit_producer(schedule: KernelSchedule, producer: Producer, other_bytes: int, context: Context) -> None:

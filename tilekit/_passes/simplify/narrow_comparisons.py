@@ -41,8 +41,9 @@ def narrow_comparisons(function: Function, context: Context) -> None:
         elif lhs and is_uniform(op["rhs"]) and predicate in ("slt", "sge"):
             offsets, bound = _offsets(builder, lhs), _bound_on_offsets(builder, lhs, scalar_of(op["rhs"], builder))
             replace_op(op, [builder.compare(predicate, offsets, builder.splat(bound, offsets.type))])
-    licm(function)
-    dce(function)
+    if any(op not in op.block.ops for op in comparisons):
+        licm(function)
+        dce(function)
 
 
 def _indices_of(tile: Value, info: InfoMap) -> _Indices | None:

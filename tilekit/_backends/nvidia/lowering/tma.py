@@ -160,7 +160,7 @@ def _wait_for_stores(state: Lowering, op: Op) -> None:
 def _staged_store(state: Lowering, op: Op) -> None:
     emit, layout, element = state.emit, state.register_layout(op["value"]), op["value"].element
     true_shape = op["value"].true_shape
-    box = warp_box(layout, true_shape, element.bytes)
+    box = warp_box(layout, true_shape, element.bytes, state.target)
     assert box is not None
     encoding, box_bytes = swizzled_for(box, element.bits), math.prod(box) * element.bytes
     tensor_map, place = _tensor_map(state, op, box, encoding.swizzle_bytes)
