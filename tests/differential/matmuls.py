@@ -175,16 +175,19 @@ class Matmul:
         w, (rows, columns, depth) = self.w, self.block
         style = w.pick(None, "pointers", "pointers", "host", "device")
         batches = w.pick(1, 1, 1, 2)
-        chained = self.form == "chained" and self.dtype in ("float16", "bfloat16")
+        chained = self.form == "chained"
         stored = self.dtype if w.chance(0.9) else w.pick("int8", "float16")
+        stored_a = self.dtype
+        if self.dtype == "float32" and w.chance(0.5):  # widened after it is loaded
+            stored, stored_a = w.pick("float16", "int8"), w.pick("float16", "float16", "bfloat16")
         b_style, b_batches, experts = ("pointers", 1, 2) if self.has_experts else (style, batches, 1)
         self.b = Matrix(w, stored, (self.k, self.n), (depth, columns), self.bound, b_style, b_batches, experts)
         if chained:
             head = self.near(w.pick(16, 32, 64))
-            self.a = Matrix(w, self.dtype, (self.m, (str(head), head)), (rows, head), self.bound, style, batches)
-            self.keys = Matrix(w, self.dtype, ((str(head), head), self.k), (head, depth), self.bound, style, batches)
+            self.a = Matrix(w, stored_a, (self.m, (str(head), head)), (rows, head), self.bound, style, batches)
+            self.keys = Matrix(w, stored_a, ((str(head), head), self.k), (head, depth), self.bound, style, batches)
         else:
-            self.a = Matrix(w, self.dtype, (self.m, self.k), (rows, depth), self.bound, style, batches)
+            self.a = Matrix(w, stored_a, (self.m, self.k), (rows, depth), self.bound, style, batches)
         result = self.total_type if self.dtype == "int8" else w.pick("float32", "float16", "float16", "bfloat16")
         out_style = "pointers" if self.is_routed else w.pick(style, style, None)
         out = Matrix(w, result, (self.m, self.n), (rows, columns), 5, out_style)
@@ -338,16 +341,17 @@ class Matmul:
         w, total, rows = self.w, self.start(), self.block[0]
         queries = self.operand(self.a, (self.row, "0"), 1)
         peak, mass = (w.let(stem, f"tl.full(({rows},), -99, tl.float32)") for stem in ("peak", "mass"))
+        lowest = -3.0 if self.dtype in FP8 else -30.0  # so that sums are exact in the fewer bits of an fp8 dot
         operands = [(self.keys, lambda k: ("0", k), 1), (self.b, lambda k: (k, self.column), 0)]
         for k in self.steps(operands):
             keys = self.operand(self.keys, ("0", k), 1)
-            scores = w.let("scores", f"tl.dot({queries}, {keys})")
+            scores = w.let("scores", f"tl.dot({queries}, {keys}).to(tl.float32)")
             if w.chance(0.4):
                 causal = f"{self.row} + tl.arange(0, {rows})[:, None] >= {k} + tl.arange(0, {self.block[2]})[None, :]"
                 w.line(f"{scores} = tl.where({causal}, {scores}, -999.0)")
             higher = w.let("higher", f"tl.maximum({peak}, tl.max({scores}, 1))")
-            weights = w.let("weights", f"tl.maximum({scores} - {higher}[:, None], -30.0)")
-            decay = w.let("decay", f"tl.where({peak} < {higher}, -1.0, 1.0)")
+            weights = w.let("weights", f"tl.maximum({scores} - {higher}[:, None], {lowest})")
+            decay = w.let("decay", f"tl.where({peak} < {higher}, -1.0, 1.0).to(tl.{self.total_type})")
             w.line(f"{mass} = {mass} * {decay} + tl.sum({weights}, 1)")
             values = self.operand(self.b, (k, self.column), 0)
             w.line(f"{total} = tl.dot({weights}.to(tl.{self.dtype}), {values}, {total} * {decay}[:, None])")
@@ -355,7 +359,7 @@ class Matmul:
                 turned = w.let("turned", f"tl.clamp(tl.dot({keys}.T, {queries}.T) - {higher}[None, :], -3.0, 3.0)")
                 w.line(f"{total} += tl.dot({turned}.to(tl.{self.dtype}).T, {values})")
             w.line(f"{peak} = {higher}")
-        return f"({total} + {mass}[:, None])"
+        return f"({total} + {mass}[:, None].to(tl.{self.total_type}))"
 
     def finish(self, total):
         w, shape = self.w, self.block[:2]

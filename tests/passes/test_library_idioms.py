@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from devices import test_library_idioms as idioms
+from devices.support import blank, same, small_ints
 from devices.test_scheduled_loops import tile
 from passes.test_scheduler import loads_of, said
 
@@ -221,3 +222,37 @@ def test_programs_are_sorted_only_if_a_test_compares_two_axes_of_the_grid(is_tri
     compiled = kernel.compile(HALVES, HALVES, SINGLES, 1024, 7, is_triangle, target="sm_90", num_warps=8)
     assert "Each block runs many programs" in said(compiled, "persistent")
     assert ("longest start first" in said(compiled, "persistent")) == is_triangle
+
+
+@tk.jit
+def wide_matmul(a, b, rows, out, K, IS_SCATTERED: tl.constexpr):
+    i, j, acc = tl.program_id(0) * 64 + tl.arange(0, 64), tl.arange(0, 512), tl.zeros((64, 512), tl.float32)
+    for start in range(0, K, 64):
+        k = start + tl.arange(0, 64)
+        acc = tl.dot(tl.load(tile(a, K, i, k)), tl.load(tile(b, K, j, k)).T, acc)
+    tl.store(tile(out, 512, tl.load(rows + i) if IS_SCATTERED else i, j), acc.to(tl.float16))
+
+
+@pytest.mark.parametrize("is_scattered", [False, True])
+def test_stores_take_less_shared_memory_where_that_keeps_a_third_buffer(is_scattered):
+    a, b = small_ints(0, (128, 128), np.float16, 1), small_ints(1, (512, 128), np.float16, 1)
+    out, rows = blank((128, 512), np.float16), np.arange(128, dtype=np.int32)
+    with tk.use_device("sim:sm_90"):
+        compiled = wide_matmul[(2,)](a, b, rows, out, 128, is_scattered, num_warps=8, num_stages=3)
+    same(out, a @ b.T)
+    assert set(compiled.schedule().query("unit == 'tma'").buffers) == {3} and said(compiled, "persistent")
+
+
+@pytest.mark.parametrize("depth, has_producer", [(16, True), (256, False)])
+def test_the_operands_of_a_dot_before_the_loop_count_against_a_producer(depth, has_producer):
+    @tk.jit
+    def kernel(a, b, out, K, DEPTH: tl.constexpr):
+        i, j, d = tl.program_id(0) * 64 + tl.arange(0, 64), tl.arange(0, 64), tl.arange(0, DEPTH)
+        acc = tl.dot(tl.load(tile(a, K, i, d)), tl.load(tile(b, 64, d, j))) * 0.5
+        for start in range(0, K, 64):
+            acc = tl.dot(tl.load(tile(a, K, i, start + j)), tl.load(tile(b, 64, start + j, j)), acc)
+        tl.store(tile(out, 64, i, j), acc.to(tl.float16))
+
+    compiled = kernel.compile(HALVES, HALVES, HALVES, 1024, depth, target="sm_90", num_stages=4)
+    assert ("A producer warp starts" in said(compiled, "producer")) == has_producer
+    assert compiled.shared_bytes <= 113 << 10

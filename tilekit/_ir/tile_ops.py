@@ -224,6 +224,7 @@ def _combine(op: Op) -> None:
     require([(r.shape, r.element) for r in op.results] == [(kept, e) for e in elements], "bad result types")
 
 
+TF32_BITS = -1 << 13  # those of a float32 that a tf32 dot reads
 _ANY_NUMBER_OF_TERMS = 2**30  # as Triton writes it
 
 

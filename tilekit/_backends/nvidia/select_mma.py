@@ -8,6 +8,7 @@ from dataclasses import replace
 from tilekit._analysis.slices import backward_slice
 from tilekit._backends.base import MmaSelector, Unscaled, spread_warps
 from tilekit._backends.nvidia import chips
+from tilekit._backends.nvidia.operand_order import in_order_of_result, in_own_registers
 from tilekit._context import Context
 from tilekit._ir import Builder, Op, Value
 from tilekit._ir.buffers import swizzled_for, transposed_buffer
@@ -17,7 +18,7 @@ from tilekit._ir.loops import is_invariant_at
 from tilekit._ir.rewriter import enclosing, rebuild_as
 from tilekit._ir.tensor_memory_ops import TMEM_ALLOC, TMEM_DOT, block_format, columns_of, tensor_memory_for
 from tilekit._ir.tile_ops import LOADS
-from tilekit._ir.types import F32, F64, I1, BufferType, size_in_bytes, with_true_shape
+from tilekit._ir.types import F32, F64, I1, BufferType, is_padded, size_in_bytes, with_true_shape
 from tilekit._layouts import (
     NvidiaMma,
     NvmmaShared,
@@ -54,6 +55,7 @@ class NvidiaMmaSelector(MmaSelector):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._buffers: dict[tuple[Value, BufferType], Value] = {}  # dots that read the same tile share one
+        self._reordered: dict[Value, Value] = {}  # second operands, likewise
 
     def least_depth(self, dot: Op) -> int:
         return chips.K_BITS // min(dot["a"].element.bits, _WORD_BITS)
@@ -128,6 +130,8 @@ class NvidiaMmaSelector(MmaSelector):
         columns_read = min(chips.wgmma_columns(true_columns, wgmma), columns) if across == 1 else columns
         shape = f"m{wgmma.rows}n{min(width, columns_read)}k{wgmma.depth}"
         self.context.remark("applied", dot.location, f"This dot runs on wgmma, as {shape}.")
+        if _may_reorder_k(dot, wgmma):
+            self._reorder_k(dot, wgmma)
         if (_is_loaded(dot["a"]) or _is_turned_result(dot["a"])) and self.context.keeps_in_shared(dot["a"]):
             is_readable = dot["a"].element.bits == 16 or _fast_axis(dot["a"]) == 1
             dot.operands[0] = (
@@ -139,6 +143,19 @@ class NvidiaMmaSelector(MmaSelector):
             dot.operands[0] = self._in_buffer(dot["a"], dot, wgmma, 1, rows_read)
         dot.operands[1] = self._in_buffer(dot["b"], dot, wgmma, 0, columns_read)
         return dot
+
+    def _reorder_k(self, dot: Op, wgmma: MmaInstruction) -> None:
+        a, b = dot["a"], dot["b"]
+        self._remark_on_transpose(b, dot, wgmma, 0)
+        if b not in self._reordered:
+            self._reordered[b] = in_order_of_result(Builder.before(enclosing(b.block, dot)), b, 0)
+        builder = Builder.before(dot)
+        dot.operands[:2] = in_order_of_result(builder, in_own_registers(builder, a), 1), self._reordered[b]
+
+    def _remark_on_transpose(self, tile: Value, dot: Op, mma: MmaInstruction, k_axis: int) -> None:
+        if _is_loaded(tile) and _fast_axis(tile) != k_axis and not chips.reads_across_k(mma):
+            message = f"An operand is transposed through registers: {mma.family} reads {mma.element} only along K."
+            self.context.remark("cost", dot.location, message, "Store that matrix with K as its contiguous dimension.")
 
     def _tcgen05_for(self, dot: Op, warps: int) -> MmaInstruction | Declined:
         context, shape, element = self.context, dot.result.shape, str(dot["a"].element)
@@ -226,12 +243,8 @@ class NvidiaMmaSelector(MmaSelector):
         fast, extents = _fast_axis(source), list(source.true_shape)
         # To be read across K, a row must fill the narrowest swizzle.
         if mma and (not chips.reads_across_k(mma) or source.shape[fast] * bits < chips.K_BITS):
-            wanted = k_axis if source is tile else 1 - k_axis
-            if wanted != fast and source.made_by(*LOADS) and not chips.reads_across_k(mma):
-                message = f"An operand is transposed through registers: {mma.family} reads {mma.element} only along K."
-                remedy = "Store that matrix with K as its contiguous dimension."
-                self.context.remark("cost", dot.location, message, remedy)
-            fast = wanted
+            self._remark_on_transpose(tile, dot, mma, k_axis)
+            fast = k_axis if source is tile else 1 - k_axis
         encoding = swizzled_for(extents, bits, transposed=fast == 0)
         if mma:
             outer = 1 - k_axis if source is tile else k_axis
@@ -273,6 +286,15 @@ def _is_computed_from_dot(tile: Value) -> bool:
         sources = each.op.operands if each.op and each.op.definition.elementwise else passed_to(each)
         tiles += [source for source in sources if source not in tiles]
     return any(each.op and each.op.definition.is_dot for each in tiles)
+
+
+def _may_reorder_k(dot: Op, wgmma: MmaInstruction) -> bool:
+    """That spares the first operand a conversion, and is free if threads write the second to its buffer anyway."""
+    a, b = dot["a"], dot["b"]
+    is_read_in_place = _is_loaded(b) and _fast_axis(b) == 0
+    if chips.reads_across_k(wgmma) or is_read_in_place or is_padded(a.type) or is_padded(b.type):
+        return False
+    return _is_computed_from_dot(a) and not is_invariant_at(a, dot)
 
 
 def _is_turned_result(tile: Value) -> bool:

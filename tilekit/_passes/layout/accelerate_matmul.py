@@ -11,7 +11,7 @@ from tilekit._backends.registry import backend_of
 from tilekit._context import Context
 from tilekit._ir import Builder, Function, Op, Value
 from tilekit._ir.buffers import read_slice
-from tilekit._ir.tile_ops import LOADS
+from tilekit._ir.tile_ops import LOADS, TF32_BITS
 from tilekit._ir.types import F16, F32, F64, I32, ScalarType, with_element
 from tilekit._layouts import blocked_for, log2
 from tilekit._passes.simplify.dce import dce
@@ -19,7 +19,6 @@ from tilekit._targets import Target
 
 _SLICE_OF_K = 8
 _PATCH_SIDE = 4
-_TF32_BITS = -1 << 13
 
 
 class _NoMma(NamedTuple):
@@ -102,7 +101,7 @@ def _split_in_three(dot: Op, builder: Builder) -> None:
 
     def parts(value: Value) -> tuple[Value, Value]:
         bits = builder.value("tt.bitcast", [value], with_element(value.type, I32))
-        large = builder.value("tt.bitcast", [builder.arith("andi", bits, _TF32_BITS)], value.type)
+        large = builder.value("tt.bitcast", [builder.arith("andi", bits, TF32_BITS)], value.type)
         return large, builder.arith("subf", value, large)
 
     (a, a_rest), (b, b_rest), zero = parts(dot["a"]), parts(dot["b"]), builder.constant(0, dot.result.type)

@@ -33,6 +33,7 @@ from tilekit._ir.tile_ops import LOOKUP
 from tilekit._ir.types import TensorType, with_encoding
 from tilekit._layouts import Blocked, DotOperand, Encoding, Linear, Slice, is_power_of_two, unflatten
 from tilekit._layouts.conversion import combinations, is_plain, plan_shuffle
+from tilekit._passes.layout.between_buffers import layout_between_buffers
 from tilekit._passes.layout.early_conversions import is_packed_assembly, widens, work_to_move
 from tilekit._passes.layout.loads_by_warps import loads_by_warps
 from tilekit._passes.layout.repeated_work import RepeatedWork
@@ -207,14 +208,8 @@ class _Plan:
         needs_plain = op.name in ("tt.reduce", "tt.scan", "tt.histogram", "tt.split", *ATOMICS)
         if needs_plain and not is_plain(layout.register_layout(tiles[0].shape)):
             layout = default_layout(tiles[0].shape, warps, warp_size)
-        is_open = op.name == "ttg.local_alloc" and not chosen and tiles[0] not in self.fixed
-        if (
-            is_open
-            and isinstance(layout, Blocked)
-            and layout.order[0] != along_rows(op.result, warps, warp_size).order[0]
-        ):
-            # Vectors that lie across the buffer's rows would be stored an element at a time, all in one bank.
-            layout = default_layout(tiles[0].shape, warps, warp_size)
+        if op.name == "ttg.local_alloc" and not chosen and tiles[0] not in self.fixed:
+            layout = self.for_filling(op, layout)
         if op.name == "tt.scan" and not chosen:
             layout = for_scan(layout, tiles[0].shape, op.attrs["axis"], warps, warp_size)
         if op.name == "tt.reduce":
@@ -249,6 +244,15 @@ class _Plan:
         if not is_plain(natural.register_layout(shape)):
             natural = default_layout(shape, self.warps(op), self.context.target.warp_size)
         return with_pairs_in_threads(natural, shape)
+
+    def for_filling(self, allocation: Op, natural: Encoding) -> Encoding:
+        """Vectors that lie across the buffer's rows would be stored an element at a time, all in one bank."""
+        warps, warp_size = self.warps(allocation), self.context.target.warp_size
+        if layout := layout_between_buffers(allocation, warps, warp_size):
+            return layout
+        rows_axis = along_rows(allocation.result, warps, warp_size).order[0]
+        lies_across = isinstance(natural, Blocked) and natural.order[0] != rows_axis
+        return default_layout(allocation.result.shape, warps, warp_size) if lies_across else natural
 
     def for_writing(self, op: Op, coalesced: Blocked | None) -> Encoding | None:
         value = op["value"]

@@ -185,10 +185,10 @@ def delay_dots(
 
 
 def _writers_of(dot: Op, graph: LoopGraph) -> list[Op]:
-    """The op that fills the registers of the dot's first operand, and any transposes that follow it."""
+    """The op that fills the registers of the dot's first operand, and those after it that only rename them."""
     found, value = [dot], dot["a"]
     while value.op and graph.users[value] == found[-1:] and not is_buffer(value):
-        if value.op.name != "tt.trans":
+        if value.op.name not in ("tt.trans", "tt.reshape", "tt.bitcast"):
             return [*found[1:], value.op] if value.op.definition.elementwise and value.op.name not in LOADS else []
         found.append(value.op)
         value = value.op["src"]
