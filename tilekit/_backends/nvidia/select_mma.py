@@ -132,17 +132,19 @@ class NvidiaMmaSelector(MmaSelector):
         self.context.remark("applied", dot.location, f"This dot runs on wgmma, as {shape}.")
         if _may_reorder_k(dot, wgmma):
             self._reorder_k(dot, wgmma)
-        if (_is_loaded(dot["a"]) or _is_turned_result(dot["a"])) and self.context.keeps_in_shared(dot["a"]):
-            is_readable = dot["a"].element.bits == 16 or _fast_axis(dot["a"]) == 1
-            dot.operands[0] = (
-                self._in_buffer(dot["a"], dot, wgmma, 1, rows_read) if is_readable else self._read(dot["a"], dot)
-            )
-        elif _is_unpacked_in_runs(dot["a"]) and self.context.keeps_in_shared(dot["a"]):
-            dot.operands[0] = self._in_buffer(dot["a"], dot, wgmma, 1, rows_read)
-        elif is_invariant_at(dot["a"], dot) and self.context.keeps_in_shared(dot["a"], is_invariant=True):
-            dot.operands[0] = self._in_buffer(dot["a"], dot, wgmma, 1, rows_read)
+        dot.operands[0] = self._first_operand(dot, wgmma, rows_read)
         dot.operands[1] = self._in_buffer(dot["b"], dot, wgmma, 0, columns_read)
         return dot
+
+    def _first_operand(self, dot: Op, wgmma: MmaInstruction, rows_read: int) -> Value:
+        a = dot["a"]
+        if (_is_loaded(a) or _is_turned_result(a)) and self.context.keeps_in_shared(a):
+            is_readable = a.element.bits == 16 or _fast_axis(a) == 1
+            return self._in_buffer(a, dot, wgmma, 1, rows_read) if is_readable else self._read(a, dot)
+        is_invariant = is_invariant_at(a, dot)
+        if (is_invariant or _is_unpacked_in_runs(a)) and self.context.keeps_in_shared(a, is_invariant):
+            return self._in_buffer(a, dot, wgmma, 1, rows_read)
+        return a
 
     def _reorder_k(self, dot: Op, wgmma: MmaInstruction) -> None:
         a, b = dot["a"], dot["b"]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tilekit._context import Context
 from tilekit._ir import Builder, Function, Op, Value
-from tilekit._ir.types import F16, F32, ScalarType, with_element
+from tilekit._ir.types import BF16, F16, F32, ScalarType, with_element
 from tilekit._passes.simplify.dce import dce
 
 _LEAST_DEPTH = 16  # of a 16-bit dot on the tensor cores
@@ -55,8 +55,10 @@ def _as_widened(tile: Value) -> _Widened | None:
 
 def _common_element(a: _Widened, b: _Widened) -> ScalarType | None:
     """Either 16-bit type holds all the 8-bit ones, but not the other."""
-    wide = {each.widening["src"].element for each in (a, b) if each.widening["src"].element.bits == 16}
-    return None if len(wide) > 1 else next(iter(wide), F16)
+    sources = {a.widening["src"].element, b.widening["src"].element}
+    if BF16 not in sources:
+        return F16
+    return None if F16 in sources else BF16
 
 
 def _narrowed(operand: _Widened, element: ScalarType) -> Value:
