@@ -20,7 +20,8 @@ def _counting(w, counter, first, end, step, options="", place=None):
         return
     w.line(f"{counter} = {first}")
     guard = w.pick("", "", f" and {counter} >= {w.number(w.pick(0, 0, 1))}", f" and {w.number(w.pick(0, 2, 2))} > 0")
-    with w.block(f"while {counter} < {end}{guard}:", place):
+    test = w.pick(f"{counter} < {end}", f"{end} - {counter} > 0")  # the second is not taken for a for loop
+    with w.block(f"while {test}{guard}:", place):
         yield
         w.line(f"{counter} += {step}", essential=True)
 
@@ -243,12 +244,23 @@ class Matmul:
     def look_up_expert(self, row, scopes):
         """A table gives each row of tiles one of two matrices, and may have it skipped."""
         w = self.w
-        entry = w.let(
-            "entry", f"tl.load({w.array('x', w.pick('int32', 'int64', 'int8'), self.counts[0], 1)} + ({row}))"
-        )
+        loaded = f"tl.load({w.array('x', w.pick('int32', 'int64', 'int8'), self.counts[0], 1)} + ({row}))"
+        entry = w.let("entry", loaded if w.chance(0.7) else self.searched(row))
         if w.chance(0.5):
             scopes.enter_context(w.block(f"if {entry} != {w.number(w.pick(0, -1))}:"))
         self.b.choose_expert(f"({entry} & 1).to(tl.int32)")
+
+    def searched(self, place):
+        """A number from 0 to 3, found from a table as a grouped matmul finds its group."""
+        w, length = self.w, self.w.pick(4, 32, 128, 256)
+        table = w.array("x", "int32", length, 9)
+        if w.chance(0.6):
+            ends = f"tl.cumsum(tl.load({table} + tl.arange(0, {length})) & 1, 0)"
+            return f"(tl.sum(({ends} <= ({place})).to(tl.int32), 0) & 3)"
+        found = w.let("found", "0")
+        with w.block(f"while {found} < 3 and tl.load({table} + {found}) < ({place}) + 2:"):
+            w.line(f"{found} += 1", essential=True)
+        return found
 
     def steps(self, operands):
         """Yields the position along K, inside each of one or two loops. `operands` are (matrix, corner, axis)."""
@@ -256,6 +268,7 @@ class Matmul:
         count = f"tl.cdiv({size}, {depth})"
         place = w.places[0][0]
         loaded = f"(tl.load({w.array('x', 'int32', w.places[0][1], 9)} + {place}) & 3)"
+        loaded = w.pick(loaded, self.searched(place))
         middle = w.let("middle", f"tl.minimum({w.pick(place, f'{place} + 1', w.number(2), loaded)}, {count})")
         whole = [[("0", count)]] * (12 if self.has_experts else 4)
         spans = w.pick(*whole, [("0", middle)], [(middle, count)], [("0", middle), (middle, count)])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tilekit._ir import BUFFER_VIEWS, Block, Effect, Op, Value, flows
-from tilekit._ir.loops import controls_of
+from tilekit._ir.loops import deciders_of
 from tilekit._ir.tile_ops import LOOKUP
 
 
@@ -30,7 +30,7 @@ def sources_of(value: Value) -> list[Value]:
         return []
     if edges := flows(holder):
         passed = [source for given, taken in edges for source, target in zip(given, taken) if target is value]
-        return [*passed, *controls_of(holder)]
+        return [*passed, *deciders_of(holder)]
     return list(holder.operands)
 
 

@@ -128,6 +128,11 @@ def changes_in(loop: Op | None, value: Value) -> bool:
     return loop is None or (parent is not None and loop in (parent, *parent.ancestors()))
 
 
+def deciders_of(op: Op) -> list[Value]:
+    """Its controls, or for a while loop the condition that it computes itself."""
+    return [op.regions[0].terminator["condition"]] if op.name == "scf.while" else controls_of(op)
+
+
 def controls_of(op: Op) -> list[Value]:
-    """The values that decide whether, and how often, the op's regions run."""
+    """The operands that decide whether, and how often, the op's regions run."""
     return op.operands[:_BOUNDS] if op.name == "scf.for" else op.operands[:1] if op.name == "scf.if" else []

@@ -156,8 +156,13 @@ def _lower_regions(op: Op, rings: Mapping[Channel, Ring], cursors: Cursors) -> N
                 loop.set_yielded(variable.argument, value)
             cursors[key] = Position(*(variable.result for variable in pair))
         return
+    is_while = op.name == "scf.while"
+    if is_while:
+        op.operands += [value for key in moved for value in cursors[key]]
     for region in op.regions:
         inside = dict(cursors)
+        for key in moved if is_while else ():
+            inside[key] = Position(*(region.add_argument(I32, name) for name in Position._fields))
         _lower(region, rings, inside)
         region.terminator.operands += [value for key in moved for value in inside[key]]
     cursors.update({key: Position(op.add_result(I32, "slot"), op.add_result(I32, "phase")) for key in moved})

@@ -20,7 +20,7 @@ from tilekit._backends.registry import backend_of
 from tilekit._context import Context
 from tilekit._ir import Builder, Op, Value, substitute
 from tilekit._ir.channel_ops import ACQUIRE, COMMIT, RELEASE, WAIT
-from tilekit._ir.loops import controls_of, for_loop_around
+from tilekit._ir.loops import deciders_of, for_loop_around
 from tilekit._ir.rewriter import build_if, erase
 from tilekit._ir.tensor_memory_ops import TMEM_ALLOC, TMEM_DOT, TMEM_LOAD, columns_of, start_mma, tensor_memory_for
 from tilekit._ir.types import I1, I32
@@ -66,7 +66,7 @@ def lacks_threads(producer_warps: int, context: Context) -> Declined | None:
 
 
 def _has_scalar_controls(loop: Op) -> bool:
-    controls = [value for op in [loop, *loop.ancestors()] for value in controls_of(op)]
+    controls = [value for op in [loop, *loop.ancestors()] for value in deciders_of(op)]
     return not any(value.shape for value in backward_slice(controls))
 
 

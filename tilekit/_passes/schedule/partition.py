@@ -5,7 +5,8 @@ A load can go to the producer if:
 1. Its copy can be waited for by other warps.
 2. Nothing in the kernel may write its memory, or synchronize with other programs: the producer is ordered with neither.
 3. The producer can work out for itself its address, and the loops and branches round it. That takes pure ops, and
-   loads that obey 2. A producer that only starts descriptor copies has no registers for tiles.
+   loads that obey 2. It reduces only short vectors, as a grouped matmul does to find its group. If it only starts
+   descriptor copies, it has no registers for any larger tile.
 """
 
 from __future__ import annotations
@@ -19,7 +20,9 @@ from tilekit._analysis.slices import backward_slice
 from tilekit._backends.registry import backend_of
 from tilekit._context import Context
 from tilekit._ir import Effect, Function, Op, Value, effects_of, users
-from tilekit._ir.loops import controls_of
+from tilekit._ir.carried import CONTROL_FLOW
+from tilekit._ir.loops import deciders_of
+from tilekit._ir.types import TensorType
 from tilekit._passes.schedule.data import Load, LoopSchedule, Producer
 from tilekit._passes.schedule.reasons import Unscheduled
 from tilekit._passes.schedule.registers import producer_registers
@@ -27,6 +30,7 @@ from tilekit._passes.schedule.transport import descriptor_load
 from tilekit._reasons import Declined
 
 _FEW_ACCESSES = 4  # for each thread and load
+_LONGEST_VECTOR = 256
 _REGISTER_STEP = 8
 _SLACK = 16  # registers: an estimate must be this far under a limit, where going over it would halve the occupancy
 
@@ -66,25 +70,30 @@ class Partition:
     def obstacle(self, load: Load) -> Declined | None:
         if declined := self.ordering.obstacle(load.op):
             return declined
-        decider = self.unrepeatable(load.op, load.op.operands, holds_tiles=not load.copy.takes_descriptor)
+        largest_tile = _LONGEST_VECTOR if load.copy.takes_descriptor else math.inf
+        decider = self.unrepeatable(load.op, load.op.operands, largest_tile)
         return Declined(Unscheduled.CONSUMER_DECIDES, line=decider.location.line) if decider else None
 
-    def unrepeatable(self, user: Op, operands: Sequence[Value], holds_tiles: bool) -> Op | None:
+    def unrepeatable(self, user: Op, operands: Sequence[Value], largest_tile: float) -> Op | None:
         """What keeps another role from computing these operands, and the loops and branches round their user."""
         around = list(user.ancestors())
-        needed = backward_slice([*operands, *(value for op in around for value in controls_of(op))])
+        needed = backward_slice([*operands, *(value for op in around for value in deciders_of(op))])
         makers = [*around, *(maker for value in needed if (maker := value.op or value.block.parent))]
         for op in makers:
-            makes_tile = op.name != "tt.make_tensor_descriptor" and any(v.shape for v in op.results if v in needed)
-            if not self._can_repeat(op) or (makes_tile and not holds_tiles):
+            tiles = [value for value in op.results if value in needed and isinstance(value.type, TensorType)]
+            if not self._can_repeat(op) or any(math.prod(tile.shape) > largest_tile for tile in tiles):
                 return op
         return None
 
     def _can_repeat(self, op: Op) -> bool:
         if op.name == "tt.load":
             return op not in self.prefetched and not self.ordering.obstacle(op)
-        is_pure = not op.regions and effects_of(op) is Effect.NONE and not op.definition.is_dot
-        return is_pure or op.name in ("scf.for", "scf.if")
+        is_pure = effects_of(op) is Effect.NONE and not op.definition.is_dot
+        if op.name in ("tt.reduce", "tt.scan"):
+            # Sums of floats would round differently in another layout, and the roles could then disagree.
+            is_exact = not any(value.element.is_float for value in op.operands)
+            return is_pure and is_exact and math.prod(op.operands[0].shape) <= _LONGEST_VECTOR
+        return (is_pure and not op.regions) or op.name in CONTROL_FLOW
 
 
 def size_producer(

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from tilekit._analysis.slices import backward_slice
 from tilekit._errors import Location
 from tilekit._ir import Block, Builder, Function, Op, Value, substitute
-from tilekit._ir.loops import ForOp, controls_of
+from tilekit._ir.loops import ForOp, deciders_of
 from tilekit._ir.rewriter import build_if
 from tilekit._ir.types import I32
 from tilekit._passes.schedule.data import Persistence, Routing
@@ -22,14 +22,18 @@ from tilekit._reasons import Declined
 def plan_persistence(dot_loops: Sequence[Op], routing: Routing | None) -> Persistence | Declined | None:
     """None if the kernel already loops over its tiles. Blocks get fixed shares, so programs' lengths must be known."""
     controls = {op for loop in dot_loops for op in [loop, *loop.ancestors()]}
-    deciding = _sources(value for op in controls for value in controls_of(op))
-    if any(op.name == "tt.get_num_programs" for op in deciding) or any(op.attrs.get("tt.flatten") for op in controls):
+    deciding = _sources(value for op in controls for value in deciders_of(op))
+    loops_over_tiles = any(op.name == "scf.while" or op.attrs.get("tt.flatten") for op in controls)
+    if loops_over_tiles or any(op.name == "tt.get_num_programs" for op in deciding):
         return None
     if routing:
         return Persistence(routing=routing)
     # A number that all programs load from one place is as good as an argument.
     has_own_number = any(op.name == "tt.load" and _grid_axes(_sources(op.operands)) for op in deciding)
-    uneven = _grid_axes(_sources(value for op in controls if op.name == "scf.for" for value in controls_of(op)))
+    bounding = _sources(value for op in controls if op.name == "scf.for" for value in deciders_of(op))
+    uneven = _grid_axes(bounding)
+    if uneven and any(op.name in ("tt.reduce", "scf.while") for op in bounding):  # a search for its own entry
+        return Declined(Unscheduled.LENGTHS_UNKNOWN)
     # A test of each axis alone only leaves out the grid's edges. One of two axes, as for a triangle, may skip half.
     compares_axes = any(op.name == "arith.cmpi" and len(_grid_axes(_sources(op.operands))) > 1 for op in deciding)
     if has_own_number or compares_axes or (uneven and len(_grid_axes(deciding)) > 1):
@@ -39,7 +43,7 @@ def plan_persistence(dot_loops: Sequence[Op], routing: Routing | None) -> Persis
 
 def _sorted_by_length(dot_loops: Sequence[Op], controls: Iterable[Op]) -> Persistence | Declined:
     """The producer repeats these values too, so no load among them reads what the kernel writes."""
-    deciding = backward_slice(value for op in controls for value in controls_of(op))
+    deciding = backward_slice(value for op in controls for value in deciders_of(op))
     if not can_foresee(deciding):
         return Declined(Unscheduled.LENGTHS_UNKNOWN)
     axes = _grid_axes(value.op for value in deciding if value.op)

@@ -45,7 +45,7 @@ class Unscheduled(Reason):
         "it has only a few iterations, and its buffers would leave room for few blocks",
         "To prefetch all the same, write tl.range(..., num_stages=2).",
     )
-    NOTHING_TO_PRODUCE = "none of its loads can be copied asynchronously", ""
+    NOTHING_TO_PRODUCE = "none of its loads could be left to one", ""
     OPERAND_STAGED = (
         "the operand on line {line} cannot be copied asynchronously, so the consumers load it themselves",
         "Make its rows contiguous and aligned to 16 elements, and use other=0.",

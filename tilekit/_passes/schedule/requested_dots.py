@@ -41,7 +41,7 @@ def obstacle_to_requests(
         available = backend.consumer_registers(context, producer.registers + LEAST_FOR_PRODUCER)
         if registers > available:
             return Declined(Unscheduled.NO_REGISTERS_FOR_PRODUCER, needed=registers, available=available)
-    if decider := next(filter(None, (partition.unrepeatable(dot, [], holds_tiles=False) for dot in dots)), None):
+    if decider := next(filter(None, (partition.unrepeatable(dot, [], largest_tile=0) for dot in dots)), None):
         return Declined(Unscheduled.CONSUMERS_STEER, line=decider.location.line)
     return None
 

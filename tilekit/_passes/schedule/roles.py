@@ -8,10 +8,12 @@ from tilekit._backends.registry import backend_of
 from tilekit._context import Context
 from tilekit._errors import Location
 from tilekit._ir import Block, Builder, Effect, Function, Op, effects_of
+from tilekit._ir.carried import CONTROL_FLOW
 from tilekit._ir.gpu_ops import BUFFER_ELEMENT
 from tilekit._ir.rewriter import erase, rebuild_as
 from tilekit._passes.schedule.data import Producer
 from tilekit._passes.schedule.registers import LEAST_FOR_PRODUCER
+from tilekit._passes.simplify.dce import REPEATED
 
 
 def without_effects(body: Block, kept: Collection[Op] = ()) -> tuple[Block, dict[Op, Op]]:
@@ -19,9 +21,11 @@ def without_effects(body: Block, kept: Collection[Op] = ()) -> tuple[Block, dict
     copy = body.clone({})
     copies = dict(zip(body.walk(), copy.walk()))
     for op in body.walk():
-        has_effects = op.name == "scf.while" or effects_of(op) not in (Effect.NONE, Effect.READ)
-        if has_effects and op.name not in ("scf.for", "scf.if", BUFFER_ELEMENT) and op not in kept:
+        has_effects = effects_of(op) not in (Effect.NONE, Effect.READ)
+        if has_effects and op.name not in (*CONTROL_FLOW, BUFFER_ELEMENT) and op not in kept:
             erase(copies[op])
+        elif op.name == "scf.while":
+            copies[op].attrs[REPEATED] = True
     return copy, copies
 
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 
 from tilekit._analysis.slices import backward_slice
 from tilekit._ir import Op, Value
-from tilekit._ir.loops import controls_of
+from tilekit._ir.loops import deciders_of
 from tilekit._ir.tile_ops import DIVISIONS, is_integer
 from tilekit._ir.types import I32
 from tilekit._passes.schedule.data import Load, LoopSchedule, Routing
@@ -29,8 +29,8 @@ def find_routing(loops: Sequence[LoopSchedule]) -> Routing | None:
     dots = [op for op in loop.loop.body.walk() if op.definition.is_dot]
     if any(min(dot["c"].shape) < _LEAST_EXTENT for dot in dots):
         return None
-    deciding = backward_slice(value for op in controls for value in controls_of(op))
-    bounds = [value for op in controls if op.name != "scf.if" for value in controls_of(op)]
+    deciding = backward_slice(value for op in controls for value in deciders_of(op))
+    bounds = [value for op in controls if op.name != "scf.if" for value in deciders_of(op)]
     if not can_foresee(deciding) or any(map(_varies, bounds)):
         return None
     routings = (_routing_of(load, loop.loop.op, deciding) for load in loop.produced if not load.is_side)

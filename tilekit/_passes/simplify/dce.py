@@ -8,8 +8,9 @@ from tilekit._context import Context
 from tilekit._ir import Block, Effect, Function, Op, Value, effects_of, flows
 from tilekit._ir.buffers import ALLOCATIONS
 from tilekit._ir.carried import CONTROL_FLOW, drop_carried
-from tilekit._ir.loops import controls_of
+from tilekit._ir.loops import deciders_of
 
+REPEATED = "tk.repeated"  # marks another role's copy of a while loop, which need not run for its own sake
 _MATTER_ONLY_IF_USED = (*ALLOCATIONS, "ttg.local_load", "ttg.local_gather", "ttng.tmem_load", "scf.for", "scf.if")
 
 
@@ -43,17 +44,16 @@ def dce(function: Function, context: Context | None = None) -> None:
 def _is_needed(op: Op) -> bool:
     if op.name == "ttg.local_dealloc":
         return not op["buffer"].made_by(*ALLOCATIONS)
-    if op.name in ("tt.return", "scf.while"):  # a while loop may be waiting for another program
-        return True
-    return op.name not in _MATTER_ONLY_IF_USED and effects_of(op) not in (Effect.NONE, Effect.READ)
+    if op.name == "scf.while":  # it may be waiting for another program
+        return REPEATED not in op.attrs
+    has_effects = op.name not in _MATTER_ONLY_IF_USED and effects_of(op) not in (Effect.NONE, Effect.READ)
+    return has_effects or op.name == "tt.return"
 
 
 def _needs(op: Op) -> list[Value]:
     """The values that a live op uses whichever of its results are live."""
-    if op.name in ("scf.for", "scf.if"):
-        return controls_of(op)
-    if op.name == "scf.while":
-        return [op.regions[0].terminator["condition"]]
+    if op.name in CONTROL_FLOW:
+        return deciders_of(op)
     return [*op.operands, *(value for region in op.regions if region.ops for value in region.terminator.operands)]
 
 
