@@ -88,6 +88,7 @@ class Context:
     shared_bytes: int = 0
     largest_operand: int = 0  # in bytes, of those in buffers that could be in registers instead
     stage_limits: dict[Location, int] = field(default_factory=dict)  # by loop
+    has_mixed_copies: bool = False  # loops that would share buffers, but for one using TMA and another not
     may_add_buffers: bool = True  # beyond num_stages, in a producer's channels
     limit_for_added_buffers: int = 0  # the shared memory of a block that has some
     operands_in_registers: bool = False  # a dot's operands have no buffer of their own, where that is possible

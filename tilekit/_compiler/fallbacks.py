@@ -78,7 +78,9 @@ class Fallbacks:
         largest = max(failed.prefetches, key=lambda loop: loop.stages * loop.stage_bytes, default=None)
         # A producer's buffers, and those that TMA stores go through, live longer than a pipelined loop's.
         # Without persistence, an epilogue can at least take over the producer's.
-        long_lived = "regroup", "persistent", "producer", "tma"
+        long_lived: tuple[str, ...] = "regroup", "persistent", "producer", "tma"
+        if failed.has_mixed_copies:
+            long_lived = "tma", *long_lived
         if self._drop(failed, long_lived, "to save shared memory.", "Use smaller tiles or fewer stages."):
             return True
         if largest:

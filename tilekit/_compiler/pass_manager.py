@@ -35,6 +35,7 @@ from tilekit._passes.shared.allocate_shared import allocate_shared
 from tilekit._passes.shared.copy_operands import copy_operands
 from tilekit._passes.shared.insert_barriers import insert_barriers
 from tilekit._passes.shared.insert_fences import insert_fences
+from tilekit._passes.shared.sink_reads import sink_reads
 from tilekit._passes.shared.stage_gathers import stage_gathers
 from tilekit._passes.shared.stage_stores import stage_stores
 from tilekit._passes.simplify.bound_accumulation import bound_accumulation
@@ -87,6 +88,7 @@ PASSES: dict[str, Pass] = {
     "stage-gathers": stage_gathers,
     "assign-layouts": assign_layouts,
     "copy-operands": copy_operands,
+    "sink-reads": sink_reads,
     "hoist-loads": hoist_loads,
     "stage-stores": stage_stores,
     "prepare-tiles": prepare_tiles,
@@ -131,6 +133,7 @@ GPU_PASSES: tuple[str, ...] = (
     "licm",
     "cse",
     "copy-operands",
+    "sink-reads",
     "hoist-loads",
     "stage-stores",
     "prepare-tiles",

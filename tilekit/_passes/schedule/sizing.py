@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -139,6 +140,15 @@ def connect_producer(
     if channel_bytes(joined) > context.target.shared_bytes // 2:
         apart = _transfers(schedule, producer, loads, function, context, joins_small=False)
         producer.transfers = min(joined, apart, key=channel_bytes)
+    context.has_mixed_copies = _has_mixed_copies(loads)
+
+
+def _has_mixed_copies(loads: Sequence[Load]) -> bool:
+    large = [load for load in loads if for_loop_around(load.op) and not is_small(load, loads)]
+    return any(
+        a.buffer == b.buffer and a.op.block is not b.op.block and a.copy.takes_descriptor != b.copy.takes_descriptor
+        for a, b in itertools.combinations(large, 2)
+    )
 
 
 def _transfers(
