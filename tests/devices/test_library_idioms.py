@@ -264,3 +264,34 @@ def test_values_left_over_from_unpacking_are_dropped():
     out = blank((2, 3), np.int32)
     two_of_three_axes[2, 3](out)
     same(out, [[0, 1, 2], [10, 11, 12]])
+
+
+@tk.jit
+def grouped_by_search(a, b, out, counts, K, stride, SEARCH: tl.constexpr):
+    """`counts` has each group's tiles. A program takes every `stride`-th tile, and looks for its group."""
+    i, j, groups = tl.arange(0, 128), tl.arange(0, 64), tl.arange(0, 4)
+    number = tl.program_id(0)
+    while number < 5:
+        if SEARCH == "loop":
+            group, end = 0, tl.load(counts)
+            while end <= number:
+                group += 1
+                end += tl.load(counts + group)
+        else:
+            ends = tl.cumsum(tl.load(counts + groups).to(tl.float32 if SEARCH == "floats" else tl.int32))
+            group = tl.sum((ends <= number).to(tl.int32))
+        acc = tl.zeros((128, 64), tl.float32)
+        for start in range(0, K, 64):
+            left = tl.load(tile(a, K, number * 128 + i, start + j))
+            right = tl.load(tile(b + group * K * 64, 64, start + j, j))
+            acc = tl.dot(left, right, acc)
+        tl.store(tile(out, 64, number * 128 + i, j), acc)
+        number += stride
+
+
+@pytest.mark.parametrize("search", ["loop", "sums"])
+def test_a_grouped_matmul_that_searches_for_its_group(search):
+    a, b = small_ints(0, (640, 128), np.float16, 2), small_ints(1, (4, 128, 64), np.float16, 2)
+    out, counts = blank((640, 64), np.float32), np.array([2, 0, 1, 2], np.int32)
+    grouped_by_search[(2,)](a, b, out, counts, 128, 2, search, num_warps=8)
+    same(out, np.concatenate([exact(rows, weights) for rows, weights in zip(np.split(a, 5), b.repeat(counts, 0))]))

@@ -56,6 +56,15 @@ def test_lengths_from_a_table(grid, axes, device):
     same(out, 1 + PRODUCTS[as_read(lengths, axes).clip(0)])
 
 
+@pytest.mark.devices("sim:sm_90", "cuda")
+def test_hundreds_of_points_are_sorted(device):
+    grid = 300, 8 if device == "cuda" else 1, 1
+    lengths = np.random.default_rng(0).integers(-6, 3, grid[::-1], np.int32)
+    out = np.zeros((*lengths.shape, 64, 16), np.float32)
+    by_table[grid](A, B, out, lengths, *grid[:2], (0,))
+    same(out, 1 + PRODUCTS[as_read(lengths, (0,)).clip(0)])
+
+
 @pytest.mark.parametrize("programs", [9, 513])
 def test_what_a_program_skips_is_not_done_for_it(programs):
     slots = np.full(programs, -(2**30), np.int32)

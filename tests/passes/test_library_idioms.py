@@ -256,3 +256,45 @@ def test_the_operands_of_a_dot_before_the_loop_count_against_a_producer(depth, h
     compiled = kernel.compile(HALVES, HALVES, HALVES, 1024, depth, target="sm_90", num_stages=4)
     assert ("A producer warp starts" in said(compiled, "producer")) == has_producer
     assert compiled.shared_bytes <= 113 << 10
+
+
+@pytest.mark.parametrize(
+    "search, warps, role",
+    [("loop", 8, "producer"), ("sums", 8, "producer"), ("floats", 8, "consumer"), ("sums", 4, "all")],
+)
+def test_the_producer_of_a_large_block_repeats_an_exact_search(search, warps, role):
+    arguments = HALVES, HALVES, SINGLES, INDICES, 1024, 132, search
+    compiled = idioms.grouped_by_search.compile(*arguments, target="sm_90", num_warps=warps)
+    assert loads_of(compiled)["right"][1] == role
+
+
+@tk.jit
+def two_loops(q, k, v, out, starts, ROWS: tl.constexpr, KEYS: tl.constexpr, DEPTH: tl.constexpr):
+    """Only the second loop has a lower bound, as when just the last tiles are read with `boundary_check`."""
+    i, j, d = tl.program_id(0) * ROWS + tl.arange(0, ROWS), tl.arange(0, KEYS), tl.arange(0, DEPTH)
+    queries, acc = tl.load(tile(q, DEPTH, i, d)), tl.zeros((ROWS, DEPTH), tl.float32)
+    for part in tl.static_range(2):
+        for start in range(tl.load(starts + part), tl.load(starts + part + 1), KEYS):
+            mask = (start + j >= 0)[:, None] if part else None
+            weights = tl.dot(queries, tl.load(tile(k, DEPTH, start + j, d), mask).T).to(tl.float16)
+            acc = tl.dot(weights, tl.load(tile(v, DEPTH, start + j, d), mask), acc)
+    tl.store(tile(out, DEPTH, i, d), acc.to(tl.float16))
+
+
+def test_loops_give_up_tma_before_their_producer_if_only_some_could_use_it():
+    compiled = two_loops.compile(*[HALVES] * 4, INDICES, 128, 128, 128, target="sm_90", num_warps=8)
+    assert '"tma" is turned off' in said(compiled, "fallback") and said(compiled, "fallback").count("turned off") == 1
+    assert "A producer warp group starts" in said(compiled, "producer")
+
+
+def test_a_conversion_after_a_persistent_kernels_loop_is_not_blamed_on_a_loop():
+    compiled = wide_matmul.compile(HALVES, HALVES, INDICES, HALVES, 1024, True, target="sm_90", num_warps=8)
+    assert "changes layout" in said(compiled, "assign-layouts") and said(compiled, "persistent")
+    assert "every iteration" not in said(compiled, "assign-layouts")
+
+
+def test_large_operands_are_read_after_the_barriers_of_their_dot():
+    lines = ttgir(two_loops, *[HALVES] * 4, INDICES, 16, 16, 512, num_stages=1).splitlines()
+    reads = [number for number, line in enumerate(lines) if re.search(r"local_load.*16x512xf16.*opIdx = 0", line)]
+    dots = [next(later for later in range(read, len(lines)) if "tt.dot" in lines[later]) for read in reads]
+    assert len(reads) == 2 and not any("barrier" in line for span in zip(reads, dots) for line in lines[slice(*span)])

@@ -186,6 +186,8 @@ def scratch_bytes(op: Op, warps: int, target: Target) -> int:
         return math.prod(layout.shape) * size >> len(gather_rounds(layout, size, target))
     if op.name == "tt.histogram":
         return op.result.shape[0] * op.result.element.bytes
+    if op.name == "tk.argsort":
+        return op["keys"].shape[0] * op["keys"].element.bytes
     if op.name == "ttg.warp_specialize":
         return 8 * len(handed_over(op))
     return max(

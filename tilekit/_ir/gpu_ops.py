@@ -16,7 +16,7 @@ TMA_STORE, TMA_STORE_WAIT = "ttng.async_tma_copy_local_to_global", "ttng.async_t
 PROXY_FENCE = "ttng.fence_async_shared"
 LOCAL_GATHER = "ttg.local_gather"
 ARGSORT, SCATTER, BUFFER_ELEMENT = "tk.argsort", "tk.scatter", "tk.buffer_element"
-KEYS_AT_ONCE = 16
+KEYS_AT_ONCE = 128
 
 
 def check_holds(buffer: Value, tile: Value) -> None:
@@ -108,7 +108,7 @@ def _check_plain_integers(buffer: Value) -> None:
 
 @declare(ARGSORT, "keys count order", effects=Effect.SHARED, reads=("keys",), writes=("order",))
 def _argsort(op: Op) -> None:
-    """Writes the indices of the first `count` keys, highest key first. No two are equal, and any others are lower."""
+    """Writes the indices of the first `count` keys, highest key first. Any others are lower, and no two are equal."""
     for name in "keys", "order":
         _check_plain_integers(op[name])
     require(op["keys"].element is op["count"].type is I32, "its keys and its count must be i32")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from tilekit._ir.builder import Builder
 from tilekit._ir.core import Block, Op, Value
 
+OVER_PROGRAMS = "tk.over_programs"  # marks the loops of a persistent kernel, which the user did not write
 LOOPS = ("scf.for", "scf.while")
 _BOUNDS = 3  # lower, upper and step come before the initial values
 

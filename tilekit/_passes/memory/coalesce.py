@@ -32,13 +32,13 @@ def coalesce(function: Function, context: Context) -> None:
     info = axis_info(function)
     for op, layout in coalesced_layouts(function, context, info).items():
         op.attrs["layout"] = layout
-        if _is_lookup(op, info):
+        if is_lookup(op, info):
             op.attrs[LOOKUP] = True
         else:
             remark_on_access(op, layout, function, context, info)
 
 
-def _is_lookup(access: Op, info: InfoMap) -> bool:
+def is_lookup(access: Op, info: InfoMap) -> bool:
     """As when 4-bit weights index their sixteen values."""
     address = access["ptr"].made_by("tt.addptr") if access.name == "tt.load" else None
     if address is None or not address["ptr"].made_by("tt.splat") or len(access.result.shape) < 2:

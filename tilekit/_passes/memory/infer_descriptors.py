@@ -39,6 +39,7 @@ from tilekit._ir.loops import ForOp, loops_in
 from tilekit._ir.rewriter import replace_op
 from tilekit._ir.tile_ops import DIVISIONS
 from tilekit._ir.types import I32, I64, DescriptorType, ScalarType, TensorType, size_in_bytes
+from tilekit._passes.memory.coalesce import is_lookup
 from tilekit._passes.memory.residual_loads import residuals_to_buffer
 from tilekit._passes.memory.short_loops import are_short
 from tilekit._passes.simplify.cse import cse
@@ -85,6 +86,7 @@ def infer_descriptors(function: Function, context: Context) -> None:
     if not loads or are_short(loops, function, context):
         return
     inference = _Inference(function, context)
+    loads = [op for op in loads if not is_lookup(op, inference.info)]
     in_loops, others = inference.candidates(loads, explains=True), []
     if in_loops:
         residuals = _buffered_residuals(function, loops[-1], loads, context)

@@ -31,6 +31,8 @@ from tilekit._reasons import Declined
 
 _FEW_ACCESSES = 4  # for each thread and load
 _LONGEST_VECTOR = 256
+_SEARCHES = ("scf.while", "tt.reduce", "tt.scan")
+_LEAST_WARPS_TO_SEARCH = 8  # smaller blocks hide each other's searches, and were slower with a producer on an H100
 _REGISTER_STEP = 8
 _SLACK = 16  # registers: an estimate must be this far under a limit, where going over it would halve the occupancy
 
@@ -89,6 +91,8 @@ class Partition:
         if op.name == "tt.load":
             return op not in self.prefetched and not self.ordering.obstacle(op)
         is_pure = effects_of(op) is Effect.NONE and not op.definition.is_dot
+        if op.name in _SEARCHES and self.context.options.num_warps < _LEAST_WARPS_TO_SEARCH:
+            return False
         if op.name in ("tt.reduce", "tt.scan"):
             # Sums of floats would round differently in another layout, and the roles could then disagree.
             is_exact = not any(value.element.is_float for value in op.operands)

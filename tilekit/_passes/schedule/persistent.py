@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from tilekit._analysis.slices import backward_slice
 from tilekit._errors import Location
 from tilekit._ir import Block, Builder, Function, Op, Value, substitute
-from tilekit._ir.loops import ForOp, deciders_of
+from tilekit._ir.loops import OVER_PROGRAMS, ForOp, deciders_of
 from tilekit._ir.rewriter import build_if
 from tilekit._ir.types import I32
 from tilekit._passes.schedule.data import Persistence, Routing
@@ -77,6 +77,8 @@ def loop_over_programs(function: Function, persistence: Persistence, threads: in
         builder, program = _in_turn(builder, persistence.uneven_axis, persistence.evens_rounds)
     for op in ops:
         builder.insert(op)
+    for loop in ops[0].ancestors():
+        loop.attrs[OVER_PROGRAMS] = True
     body.append(end)
     asking = [op for op in body.walk() if op.name == "tt.get_program_id"]
     substitute(body, {op.result: program[op.attrs["axis"]] for op in asking})

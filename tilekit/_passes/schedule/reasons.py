@@ -13,7 +13,8 @@ class Unscheduled(Reason):
     # For prefetching a load
     ADDRESS_FROM_WORK = (
         "its address depends on line {line}, which cannot run ahead of the loop",
-        "Compute the address from the loop's index, the arguments and plain loads alone.",
+        "Compute the address from the loop's index, the arguments and plain loads alone. "
+        "With 8 warps, while loops and reductions of up to 256 integers will do too.",
     )
     VOLATILE = "it is volatile", ""
     SYNCHRONIZES = "line {line} synchronizes with other threads", "Move that line out of the loop."
@@ -77,13 +78,15 @@ class Unscheduled(Reason):
     )
     CONSUMER_DECIDES = (
         "what it loads depends on line {line}, which only the consumers compute",
-        "Compute addresses and loop bounds from the program's index, the arguments and plain loads alone.",
+        "Compute addresses and loop bounds from the program's index, the arguments and plain loads alone. "
+        "With 8 warps, while loops and reductions of up to 256 integers will do too.",
     )
 
     # For an MMA warp
     CONSUMERS_STEER = (
         "whether a dot runs depends on line {line}, which only the consumers compute",
-        "Use for loops, with bounds and conditions from the program's index, the arguments and plain loads alone.",
+        "Use for loops, with bounds and conditions from the program's index, the arguments and plain loads alone. "
+        "With 8 warps, while loops and reductions of up to 256 integers will do too.",
     )
     MULTICAST = "the blocks of a cluster share its operands", "Set num_ctas to 1."
     NO_TENSOR_MEMORY = (

@@ -209,7 +209,7 @@ def fit_staging(function: Function, producer: Producer, other_bytes: int, contex
     halved = context.copy()
     halved.target = replace(target, warp_scratch_bytes=target.warp_scratch_bytes // 2)
     least, usual = (backend_of(target).staging_bytes(function, each) for each in (halved, context))
-    if least <= room < usual:
+    if least <= room < usual and any(channel.depth >= FEWEST_TO_OVERLAP for channel in producer.channels):
         context.target = halved.target
 
 
