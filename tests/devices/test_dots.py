@@ -188,6 +188,23 @@ def test_a_bound_on_imprecise_terms_keeps_the_accumulators_bits(bound):
 
 
 @tk.jit
+def bounded_matmul(a, b, c, K):
+    i, k = tl.arange(0, 128), tl.arange(0, 128)
+    total = tl.load(c + cells((128, 128)))
+    for start in range(0, K, 128):
+        rows = i[:, None] * K + start + k
+        total = tl.dot(tl.load(a + rows), tl.load(b + rows).T, total, max_num_imprecise_acc=64)
+    tl.store(c + cells((128, 128)), total)
+
+
+def test_a_bound_on_imprecise_terms_holds_in_a_pipelined_loop():
+    a, b = (small_ints(seed, (128, 384), float8_e4m3) for seed in (0, 1))
+    c = np.full((128, 128), 2**22 + 1, np.float32)
+    bounded_matmul[(1,)](a, b, c, 384, num_warps=8)
+    same(c, exact_dot(a, b.T) + 2**22 + 1)
+
+
+@tk.jit
 def wrapping_matmul(a, b, out, M, N, K):
     m, n, k = tl.program_id(0) * 64 + tl.arange(0, 64), tl.arange(0, 64), tl.arange(0, 32)
     total = tl.zeros((64, 64), tl.float32)

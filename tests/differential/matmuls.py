@@ -333,7 +333,8 @@ class Matmul:
         operands = [(self.a, lambda k: (self.row, k), 1), (self.b, lambda k: (k, self.column), 0)]
         for k in self.steps(operands):
             a, b = (self.operand(matrix, corner(k), axis) for matrix, corner, axis in operands)
-            dot = f"tl.dot({a}, {b}, {{}}, out_dtype=tl.{self.total_type})"
+            terms = w.pick(None, None, 32, 64) if self.dtype in FP8 else None
+            dot = f"tl.dot({a}, {b}, {{}}, out_dtype=tl.{self.total_type}, max_num_imprecise_acc={terms})"
             if self.form == "added":
                 w.line(f"{total} {w.pick('+=', '+=', '-=')} {dot.format(None)}")
             elif self.form == "sometimes":

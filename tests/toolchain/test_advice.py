@@ -72,9 +72,9 @@ def repeated_dot(a, out, n, BOUND: tl.constexpr, FACTOR: tl.constexpr):
 
 
 @pytest.mark.parametrize(
-    ("bound", "operands"), [(None, "e4m3.e4m3"), (0, "f16.f16"), (32, "f16.f16"), (64, "e4m3.e4m3")]
+    ("bound", "operands"), [(None, "e4m3.e4m3"), (0, "f16.f16"), (16, "f16.f16"), (32, "e4m3.e4m3"), (64, "e4m3.e4m3")]
 )
-def test_a_bound_on_imprecise_terms_below_k_is_met_in_fp16(bound, operands):
+def test_a_bound_on_imprecise_terms_below_one_instruction_is_met_in_fp16(bound, operands):
     compiled = repeated_dot.compile(X.astype(ml_dtypes.float8_e4m3fn), X, 3, bound, None, target="sm_90")
     assert set(re.findall(r"wgmma\.mma_async\S*\.f32\.(\S+)", compiled.asm["ptx"])) == {operands}
     assert compiled.remarks()["message"].str.contains("max_num_imprecise_acc").any() == (operands == "f16.f16")

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilekit._analysis.alias import Aliases
-from tilekit._analysis.resources import ATOMICS
+from tilekit._analysis.ordering import may_signal
 from tilekit._analysis.slices import backward_slice
 from tilekit._ir import Effect, Op, effects_of
 from tilekit._ir.loops import LOOPS
-from tilekit._ir.tile_ops import is_volatile
 
 COMMIT_GROUP = "ttg.async_commit_group"
 _NEVER_PASSED = (COMMIT_GROUP, *LOOPS)  # copies keep their order
@@ -23,8 +22,8 @@ def may_explain_faults(op: Op) -> bool:
 def is_ordered_with(load: Op, op: Op, aliases: Aliases) -> bool:
     """Whether the op may write what the load reads, or wait for another thread that does."""
     return any(
-        inner.name in (*ATOMICS, "ttg.barrier")
-        or is_volatile(inner)
+        inner.name == "ttg.barrier"
+        or may_signal(inner)
         or effects_of(inner) is Effect.UNKNOWN
         or (Effect.WRITE in inner.definition.effects and aliases.overlap(load, inner))
         for inner in op.walk()

@@ -9,7 +9,7 @@ from tilekit._analysis.alias import Aliases
 from tilekit._analysis.resources import ATOMICS
 from tilekit._ir import Effect, Function, Op, Value, users
 from tilekit._ir.loops import changes_in, loop_around
-from tilekit._ir.tile_ops import is_outside_signal, is_volatile
+from tilekit._ir.tile_ops import ACCUMULATES, is_outside_signal, is_volatile
 from tilekit._reasons import Declined, Reason
 from tilekit._targets import Options
 
@@ -27,6 +27,11 @@ class NeedsOrder(Reason):
     )
 
 
+def may_signal(op: Op) -> bool:
+    """Whether it is an access by which programs could synchronize."""
+    return (op.name in ATOMICS and ACCUMULATES not in op.attrs) or is_volatile(op)
+
+
 def _always_needed(value: Value) -> set[Value]:
     """What the value is made from in its block, other than through a loop or a branch."""
     needed = {value}
@@ -41,7 +46,7 @@ class Ordering:
         self._aliases, self._polynomials = Aliases(function, options), Polynomials()
         self._accesses = [op for op in function.body.walk() if op.definition.effects & (Effect.READ | Effect.WRITE)]
         used_by = users(function.body)
-        signals = [op for op in self._accesses if op.name in ATOMICS or is_volatile(op)]
+        signals = [op for op in self._accesses if may_signal(op)]
         # After a signal that it reads, a program may see others' writes. Any signal may publish its own.
         reading = [op for op in signals if any(used_by[result] for result in op.results)]
         outside = list(filter(is_outside_signal, function.body.walk()))

@@ -75,6 +75,10 @@ class MmaSelector(ABC):
         """
         return ""
 
+    def adds_in_runs(self, dot: Op, terms: int) -> bool:
+        """Whether an fp8 dot will be able to add each run of so many terms to its accumulator in float32."""
+        return False
+
     def obstacle_to_scales(self, a: Value, b: Value, c: Value, a_scale: Value, b_scale: Value) -> Declined | None:
         """Why no instruction can take these block-scaled operands as they are stored."""
         return Declined(Unscaled.NO_INSTRUCTION, target=self.context.target.name)

@@ -11,6 +11,7 @@ from tilekit._ir.definition import Effect, declare, require
 from tilekit._ir.types import I1, I32, I64, DescriptorType, PointerType, ScalarType, TensorType
 from tilekit._layouts import padded_shape
 
+ACCUMULATES = "tk.accumulates"  # marks an atomic that is no signal to any program, and so orders no other access
 LOOKUP = "tk.lookup"  # marks a load from a table so small that it stays in L1, and any layout reads it as fast
 RESHAPES = ("tt.broadcast", "tt.expand_dims")  # the ops that give a tile more axes, or longer ones
 LOADS = ("tt.load", "tt.descriptor_load")  # the ops that read a tile from global memory

@@ -107,6 +107,16 @@ class NvidiaMmaSelector(MmaSelector):
             return f"wgmma can read a second operand of {element} only if it is contiguous along K"
         return ""  # a few rows alone are no reason: memory bounds such a dot, and mma.sync keeps up
 
+    def adds_in_runs(self, dot: Op, terms: int) -> bool:
+        """Only wgmma does. It must take the dot either way round, and a cluster might split the tile."""
+        options, result = self.context.options, dot.result
+        wgmma = chips.instruction_for(self.context.target, chips.WGMMA, str(dot["a"].element))
+        if wgmma is None or result.element is not F32 or options.num_ctas > 1 or options.num_warps < wgmma.warps:
+            return False
+        # A wider instruction would leave no registers for a run's sum beside the accumulator.
+        has_size = len(result.shape) == 2 and set(result.shape) <= {wgmma.rows, 2 * wgmma.rows}
+        return has_size and is_power_of_two(dot["a"].shape[1]) and terms >= wgmma.depth
+
     def place_operands_without_mma(self, dot: Op) -> None:
         """A thread needs whole rows and columns. From a buffer, it reads them as it goes."""
         size = sum(size_in_bytes(operand.type) for operand in dot.operands[:2])
@@ -124,7 +134,8 @@ class NvidiaMmaSelector(MmaSelector):
         across = warps // down
         width = min(max(columns // across, _LEAST_COLUMNS), wgmma.columns)
         layout = NvidiaMma(3, (down, across), (_WARP_ROWS, width, wgmma.depth))
-        dot = rebuild_as(dot, WGMMA, dot.operands, layout=layout)
+        bound = {name: value for name, value in dot.attrs.items() if name == "maxNumImpreciseAcc"}
+        dot = rebuild_as(dot, WGMMA, dot.operands, layout=layout, **bound)
         # Each warp group runs the same instructions, so some of them may read padding.
         rows_read = round_up(true_rows, down * _WARP_ROWS)
         columns_read = min(chips.wgmma_columns(true_columns, wgmma), columns) if across == 1 else columns

@@ -14,7 +14,7 @@ from tilekit._analysis.alias import Aliases
 from tilekit._analysis.resources import ATOMICS
 from tilekit._context import Context
 from tilekit._ir import Effect, Function, Op, users
-from tilekit._ir.tile_ops import is_outside_signal, is_volatile
+from tilekit._ir.tile_ops import ACCUMULATES, is_outside_signal, is_volatile
 
 _EXTREMES = ("max", "min", "umax", "umin")  # floats take these too, as their bits
 
@@ -22,8 +22,7 @@ _EXTREMES = ("max", "min", "umax", "umin")  # floats take these too, as their bi
 def relax_atomics(function: Function, context: Context) -> None:
     ops = list(function.body.walk())
     atomics = [op for op in ops if op.name in ATOMICS]
-    ordered = [op for op in atomics if op.attrs["sem"] != "relaxed"]
-    if not ordered or any(is_volatile(op) or is_outside_signal(op) for op in ops):
+    if not atomics or any(is_volatile(op) or is_outside_signal(op) for op in ops):
         return
     used_by, aliases = users(function.body), Aliases(function, context.options)
     if not all(_combines_floats(op) and not used_by[op.result] and op.attrs["scope"] != "sys" for op in atomics):
@@ -31,9 +30,10 @@ def relax_atomics(function: Function, context: Context) -> None:
     accesses = [op for op in ops if op.definition.effects & (Effect.READ | Effect.WRITE) and op.name not in ATOMICS]
     if any(aliases.overlap(atomic, access) for atomic in atomics for access in accesses):
         return
-    for op in ordered:
-        op.attrs["sem"] = "relaxed"
-        context.remark("applied", op.location, "This atomic only accumulates, so it is relaxed and needs no fences.")
+    for op in atomics:
+        if op.attrs["sem"] != "relaxed":
+            context.remark("applied", op.location, "This atomic only accumulates, so it needs no fences.")
+        op.attrs.update({"sem": "relaxed", ACCUMULATES: True})
 
 
 def _combines_floats(atomic: Op) -> bool:

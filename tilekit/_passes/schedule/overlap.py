@@ -18,7 +18,7 @@ from tilekit._analysis.slices import viewed_buffer
 from tilekit._ir import BUFFER_VIEWS, Effect, Op, Value, effects_of
 from tilekit._ir.buffers import ALLOCATIONS, is_buffer
 from tilekit._ir.loops import Carried
-from tilekit._ir.tile_ops import LOADS
+from tilekit._ir.tile_ops import LOADS, imprecise_terms
 from tilekit._passes.schedule.data import Action, Load, Step, run_steps
 from tilekit._passes.schedule.graph import LoopGraph, run_in_order
 from tilekit._passes.schedule.reasons import Unscheduled
@@ -62,14 +62,14 @@ def accumulating_chain(variable: Carried, graph: LoopGraph) -> list[Op]:
 def can_stay_in_flight(graph: LoopGraph, loads: Sequence[Load]) -> bool:
     """Whether the dots may run on into the next iteration.
 
-    1. Each only adds to a carried accumulator, which nothing else in the loop reads.
+    1. Each only adds to a carried accumulator, which nothing else in the loop reads, and needs no threads to add.
     2. Each operand is a buffer that the next iteration leaves alone: a slot of a ring, or one filled before the loop.
     3. No dots are nested deeper, since their waits would count these too.
     """
     chained = [dot for variable in graph.loop.carried for dot in accumulating_chain(variable, graph)]
     return (
         0 < len(graph.async_dots) == len(chained)
-        and all(is_buffer(dot["a"]) for dot in chained)
+        and all(is_buffer(dot["a"]) and imprecise_terms(dot) is None for dot in chained)
         and reads_only_slots(graph, loads)
         and graph.nested_work() is None
     )

@@ -23,8 +23,7 @@ def plan_persistence(dot_loops: Sequence[Op], routing: Routing | None) -> Persis
     """None if the kernel already loops over its tiles. Blocks get fixed shares, so programs' lengths must be known."""
     controls = {op for loop in dot_loops for op in [loop, *loop.ancestors()]}
     deciding = _sources(value for op in controls for value in deciders_of(op))
-    loops_over_tiles = any(op.name == "scf.while" or op.attrs.get("tt.flatten") for op in controls)
-    if loops_over_tiles or any(op.name == "tt.get_num_programs" for op in deciding):
+    if any(_is_over_tiles(outer) for loop in dot_loops for outer in loop.ancestors()):
         return None
     if routing:
         return Persistence(routing=routing)
@@ -39,6 +38,12 @@ def plan_persistence(dot_loops: Sequence[Op], routing: Routing | None) -> Persis
     if has_own_number or compares_axes or (uneven and len(_grid_axes(deciding)) > 1):
         return _sorted_by_length(dot_loops, controls)
     return Persistence(uneven.pop() if uneven else None, evens_rounds=not _grid_axes(deciding))
+
+
+def _is_over_tiles(op: Op) -> bool:
+    """For an op round a loop of dots. That loop itself may step by the number of programs too, but only to split K."""
+    steps_by_grid = any(source.name == "tt.get_num_programs" for source in _sources(deciders_of(op)))
+    return op.name == "scf.while" or bool(op.attrs.get("tt.flatten")) or (op.name == "scf.for" and steps_by_grid)
 
 
 def _sorted_by_length(dot_loops: Sequence[Op], controls: Iterable[Op]) -> Persistence | Declined:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tilekit._backends.registry import backend_of
 from tilekit._context import Context
 from tilekit._ir import Builder, Function
 from tilekit._ir.rewriter import replace_op
@@ -15,9 +16,11 @@ def bound_accumulation(function: Function, context: Context) -> None:
         has_layouts = getattr(dot["a"].type, "encoding", None) is not None  # in loaded TTGIR, and made for fp8
         if bound is None or has_layouts:
             continue
-        builder = Builder.before(dot)
+        depth, builder = dot["a"].true_shape[-1], Builder.before(dot)
+        if depth > bound and backend_of(context.target).mma_selector(context).adds_in_runs(dot, bound):
+            continue
         del dot.attrs["maxNumImpreciseAcc"]
-        if dot["a"].true_shape[-1] <= bound and dot.result.element is F32:
+        if depth <= bound and dot.result.element is F32:
             zeros = builder.constant(0, dot.result.type)
             product = builder.value("tt.dot", [dot["a"], dot["b"], zeros, *dot.rest], zeros.type, **dot.attrs)
             replace_op(dot, [product if dot["c"].is_zero else builder.arith("addf", dot["c"], product)])

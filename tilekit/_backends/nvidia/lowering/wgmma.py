@@ -69,7 +69,7 @@ def _add_in_runs(
 ) -> Tile:
     """wgmma adds fp8 terms with fewer bits, so each run of steps along K starts at zero and is added in float32.
 
-    One instruction fills `count` registers. `multiply` issues it, given its number, its place along K and those.
+    One instruction fills `count` registers. `multiply` issues it, given its number, its place along K and any sums.
     """
     emit, use_c, zero = state.emit, op.get("useC"), state.emit.constant(0, "f32")
     ptx(emit, "wgmma.wait_group.sync.aligned 0;")  # an earlier dot may still be writing the accumulator
@@ -78,7 +78,7 @@ def _add_in_runs(
         accumulators = [emit.select(state.scalar(use_c), reg, zero) for reg in accumulators]
     for number, first in enumerate(range(0, len(accumulators), count)):
         for run in runs:
-            partial = _pinned(state, [zero] * count)
+            partial: list[Reg] = []
             ptx(emit, "wgmma.fence.sync.aligned;")
             for k in run:
                 partial = multiply(number, k, partial)
@@ -167,6 +167,8 @@ def _warp_group_dot(state: Lowering, op: Op) -> list[Tile]:
 
         def multiply(corner: int, k: int, held: Sequence[Reg]) -> list[Reg]:
             row, column = corners[corner]
+            if not held:
+                return ptx(emit, template, left[row, k], right(column, k), 0, results=["f32"] * count)
             return ptx(emit, template, left[row, k], right(column, k), 1, tied=held)
 
         run = max(bound // depth, 1)
