@@ -22,7 +22,7 @@ _EXTREMES = ("max", "min", "umax", "umin")  # floats take these too, as their bi
 def relax_atomics(function: Function, context: Context) -> None:
     ops = list(function.body.walk())
     atomics = [op for op in ops if op.name in ATOMICS]
-    if not atomics or any(is_volatile(op) or is_outside_signal(op) for op in ops):
+    if not atomics or function.attrs.get("tk.explicit") or any(is_volatile(op) or is_outside_signal(op) for op in ops):
         return
     used_by, aliases = users(function.body), Aliases(function, context.options)
     if not all(_combines_floats(op) and not used_by[op.result] and op.attrs["scope"] != "sys" for op in atomics):

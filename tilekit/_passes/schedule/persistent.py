@@ -30,7 +30,9 @@ def plan_persistence(dot_loops: Sequence[Op], routing: Routing | None) -> Persis
     # A number that all programs load from one place is as good as an argument.
     has_own_number = any(op.name == "tt.load" and _grid_axes(_sources(op.operands)) for op in deciding)
     bounding = _sources(value for op in controls if op.name == "scf.for" for value in deciders_of(op))
-    uneven = _grid_axes(bounding)
+    # Programs that take turns along K, stepping by their own number, are as good as equally long.
+    steps = _sources(loop["step"] for loop in dot_loops)
+    uneven = _grid_axes(bounding) - {op.attrs["axis"] for op in steps if op.name == "tt.get_num_programs"}
     if uneven and any(op.name in ("tt.reduce", "scf.while") for op in bounding):  # a search for its own entry
         return Declined(Unscheduled.LENGTHS_UNKNOWN)
     # A test of each axis alone only leaves out the grid's edges. One of two axes, as for a triangle, may skip half.

@@ -22,6 +22,8 @@ class _Widened(NamedTuple):
 
 
 def narrow_dots(function: Function, context: Context) -> None:
+    if function.attrs.get("tk.explicit"):
+        return
     narrowed = False
     for dot in filter(_may_round_to_tf32, list(function.body.walk())):
         a, b = _as_widened(dot["a"]), _as_widened(dot["b"])
