@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from devices.support import bfloat16, float8_e4m3, on_tiles, small_ints
+from devices.support import bfloat16, cells, float8_e4m3, on_tiles, small_ints
 from devices.test_converted_operands import chained, widened
 from language.test_inline_assembly import unpacking_matmul
 
@@ -55,6 +55,19 @@ def test_a_transpose_between_buffers_has_no_bank_conflicts(stored):
         counters = variant_of(chained[(1,)](q, q, v, None, out, 2, 64, 1, 64, 64, tl.float32)).latest.counters
     totals = counters.totals()
     assert totals["shared_wavefronts"] > 0 and totals["bank_conflicts"] == 0
+
+
+def test_a_result_stays_in_registers_though_its_own_operand_was_unpacked():
+    @tk.jit
+    def kernel(q, words, out):
+        square = tl.load(q + cells((64, 64)))
+        packed = tl.load(words + cells((64, 64)))
+        keys = tl.inline_asm_elementwise("not.b32 $0, $1;", "=r,r", [packed], tl.int8, is_pure=True, pack=4)
+        weights = tl.dot(square, keys.to(tl.float16)).to(tl.float16)
+        tl.store(out + cells((64, 64)), tl.dot(weights, square))
+
+    text = kernel.compile(HALVES, tk.MockTensor(np.int8), SINGLES, target="sm_90").asm["ttgir"]
+    assert re.search(r"warp_group_dot %.* : tensor<64x64xf16, #ttg.dot_op", text)
 
 
 def test_weights_that_assembly_unpacks_in_packs_go_straight_to_a_buffer():

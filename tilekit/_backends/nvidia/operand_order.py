@@ -16,7 +16,8 @@ _LANES = 4
 
 
 def in_order_of_result(builder: Builder, operand: Value, k_axis: int) -> Value:
-    # K has a factor that the result has below the lanes and the operand above them, or for 8 bits the other way round.
+    """Swaps two digits of the index along K, `high` and `low`. Only `columns` neighbours stay together."""
+    # For float32, (lane, column) becomes (column, lane). For 8 bits, (turn, lane, column) becomes (lane, turn, column).
     high, low, columns = (_LANES, 2, 1) if operand.element is F32 else (2, _LANES, 2)
     inner = columns * math.prod(operand.shape[k_axis + 1 :])
     outer = math.prod(operand.shape) // (high * low * inner)

@@ -318,11 +318,9 @@ def _is_turned_result(tile: Value) -> bool:
 
 def _is_unpacked_in_runs(tile: Value) -> bool:
     """By assembly whose pack is more than the word that a lane has of each row. It too must pass through a buffer."""
-    for value in backward_slice([tile], tile.block):
-        assembly = value.made_by("tt.elementwise_inline_asm")
-        if assembly and assembly.attrs["packed_element"] * tile.element.bits > _WORD_BITS:
-            return True
-    return False
+    sources = [value.op for value in backward_slice([tile], tile.block) if value.op]
+    packs = [op.attrs["packed_element"] for op in sources if op.name == "tt.elementwise_inline_asm"]
+    return max(packs, default=1) * tile.element.bits > _WORD_BITS and not _is_computed_from_dot(tile)
 
 
 def _is_loaded(tile: Value) -> bool:
