@@ -26,6 +26,8 @@ def gradients(x, total, other, counter, ALSO: tl.constexpr):
         tl.store(other + i, tl.load(total + 1023 - i))
     elif ALSO == "count in floats":
         tl.atomic_add(other, 1.0)
+    elif ALSO == "release":
+        tl.atomic_add(other + i, row, sem="release")
     elif ALSO == "progress":
         tl.atomic_max(counter, tl.program_id(0), sem="relaxed")
 
@@ -60,7 +62,7 @@ def test_atomics_that_only_accumulate_are_relaxed(also):
 
 
 @pytest.mark.parametrize(
-    "also", ["result", "read back", "count in floats", "progress", "volatile load", "system scope"]
+    "also", ["result", "read back", "count in floats", "release", "progress", "volatile load", "system scope"]
 )
 def test_a_kernel_that_may_signal_keeps_its_orders(also):
     assert first_order(also) == "acq_rel"

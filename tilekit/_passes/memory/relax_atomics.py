@@ -4,8 +4,9 @@ An atomic acquires and releases by default, and each of those waits for a round 
 to a program that takes the atomic as a signal. So a kernel's atomics become relaxed if:
 
 1. every one combines a computed floating-point value into memory, and its result is not used;
-2. none has the scope "sys", and the kernel has no volatile access and no impure code that touches memory; and
-3. no load or store touches their arrays.
+2. none asks for "acquire", "release" or the scope "sys";
+3. the kernel has no volatile access, and no impure code that touches memory; and
+4. no load or store touches their arrays.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ def relax_atomics(function: Function, context: Context) -> None:
     if not atomics or function.attrs.get("tk.explicit") or any(is_volatile(op) or is_outside_signal(op) for op in ops):
         return
     used_by, aliases = users(function.body), Aliases(function, context.options)
-    if not all(_combines_floats(op) and not used_by[op.result] and op.attrs["scope"] != "sys" for op in atomics):
+    if not all(_combines_floats(op) and not used_by[op.result] and not _asks_for_order(op) for op in atomics):
         return
     accesses = [op for op in ops if op.definition.effects & (Effect.READ | Effect.WRITE) and op.name not in ATOMICS]
     if any(aliases.overlap(atomic, access) for atomic in atomics for access in accesses):
@@ -34,6 +35,10 @@ def relax_atomics(function: Function, context: Context) -> None:
         if op.attrs["sem"] != "relaxed":
             context.remark("applied", op.location, "This atomic only accumulates, so it needs no fences.")
         op.attrs.update({"sem": "relaxed", ACCUMULATES: True})
+
+
+def _asks_for_order(atomic: Op) -> bool:
+    return atomic.attrs["sem"] in ("acquire", "release") or atomic.attrs["scope"] == "sys"
 
 
 def _combines_floats(atomic: Op) -> bool:
