@@ -37,7 +37,8 @@ DIFFERENCES = {
     "store": "Takes block pointers",
     "make_block_ptr advance": "Triton 3.9 dropped them; they work as they did before. `order` is only checked",
     "dot": "Any tile size. `bf16x3` and `bf16x6` run as `tf32x3` and `ieee`. With a `max_num_imprecise_acc` "
-    "below K, fp8 operands are multiplied as fp16, with a remark, unless wgmma can add that many terms at a time",
+    "below K, fp8 operands are multiplied as fp16, with a remark. On `sm_90` they stay fp8 if it is at least 32, "
+    "the result has 64 or 128 rows and columns, K is a power of two, and a program is one block of 4 or more warps",
     "dot_scaled": "Widens to 16 bits, except [on Blackwell](blackwell.md#block-scales). "
     "A NaN scale gives NaN under `fast_math` too",
     "fdiv": "`approx` gives the default division",

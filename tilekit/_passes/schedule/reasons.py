@@ -13,8 +13,7 @@ class Unscheduled(Reason):
     # For prefetching a load
     ADDRESS_FROM_WORK = (
         "its address depends on line {line}, which cannot run ahead of the loop",
-        "Compute the address from the loop's index, the arguments and plain loads alone. "
-        "With 8 warps, while loops and reductions of up to 256 integers will do too.",
+        "Compute the address from the loop's index, the arguments and plain loads alone.",
     )
     VOLATILE = "it is volatile", ""
     SYNCHRONIZES = "line {line} synchronizes with other threads", "Move that line out of the loop."
@@ -85,8 +84,7 @@ class Unscheduled(Reason):
     # For an MMA warp
     CONSUMERS_STEER = (
         "whether a dot runs depends on line {line}, which only the consumers compute",
-        "Use for loops, with bounds and conditions from the program's index, the arguments and plain loads alone. "
-        "With 8 warps, while loops and reductions of up to 256 integers will do too.",
+        "Use for loops, with bounds and conditions from the program's index, the arguments and plain loads alone.",
     )
     MULTICAST = "the blocks of a cluster share its operands", "Set num_ctas to 1."
     NO_TENSOR_MEMORY = (
