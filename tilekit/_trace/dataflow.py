@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from tilekit._ir import Effect, Function, Op, Value, flows, users
-from tilekit._ir.loops import controls_of
+from tilekit._ir.loops import deciders_of
 
 _ONLY_LOOKS = ("tk.probe", "tk.breakpoint", "tt.print")
 
@@ -46,7 +46,7 @@ class Dataflow:
             if not flows(op):
                 sources.update({result: op.inputs() for result in op.results})
                 controls.update(set(op.inputs()) - set(op.operands))  # what a reduction's function captures
-            controls.update([op["condition"]] if op.name == "scf.condition" else controls_of(op))
+            controls.update(deciders_of(op))
             affecting.update(op.operands if has_effect(op) else ())
 
         consumers: defaultdict[Value, list[Value]] = defaultdict(list)

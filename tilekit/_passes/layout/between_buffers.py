@@ -15,9 +15,9 @@ from tilekit._ir import Op, Value
 from tilekit._ir.carried import passed_to
 from tilekit._ir.types import BufferType, is_padded
 from tilekit._layouts import Linear, RegisterLayout, gf2, log2
-from tilekit._layouts.conversion import offsets_in, plan_access, units
+from tilekit._layouts.conversion import Access, coordinates_in, offsets_in, plan_access, units
 
-_VECTOR_BYTES, _WORD_BYTES, _ALL_BANKS = 16, 4, 128
+_VECTOR_BYTES = 16
 
 
 class _Side(NamedTuple):
@@ -32,10 +32,8 @@ class _Side(NamedTuple):
 
     def conflicts(self, vector: Sequence[int], lanes: Sequence[int]) -> int:
         """The log of the number of lanes that would meet in a bank."""
-        unit = max(self.size << len(vector), _WORD_BYTES)
-        together = lanes[: log2(_ALL_BANKS // unit)]
-        words = [(gf2.solve(self.order, lane) or 0) * self.size // unit for lane in together]
-        return gf2.rank(words) - gf2.rank(word % (_ALL_BANKS // unit) for word in words)
+        access = Access("vector", tuple(units(len(vector))), coordinates_in(self.order, lanes), outer=())
+        return log2(access.conflicts(self.size))
 
     def cost(self, layout: RegisterLayout) -> int:
         return plan_access(offsets_in(self.order, layout), self.size).cost(self.size)
