@@ -27,6 +27,7 @@ def test_a_line_is_followed_to_its_ptx(lab):
 def test_the_explorer_answers_a_hover_a_slider_and_a_typo(lab):
     explorer = lab.run(f"%tilelayout 16x32 {BLOCKED}").locator(".tk-explorer")
     canvas = explorer.locator("canvas").first
+    expect(canvas).to_be_visible()
     expect(canvas).to_have_attribute("style", re.compile("width"))  # until it is drawn, it has a default size
     cell = canvas.bounding_box()["width"] / 32
     canvas.hover(position={"x": 6.5 * cell, "y": 5.5 * cell})

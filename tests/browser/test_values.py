@@ -36,7 +36,8 @@ def test_breakpoint_opens_the_debugger_in_the_cell(lab):
     output = lab.run(f"%%tilekernel --device cpu --quiet\n{kernel}f[(1,)](np.arange(4))", wait=False)
     for command, answer in (("p tile * 3", "array([0, 3, 6, 9])"), ("c", "[0 1 2 3]")):
         # The previous prompt, with its command, may linger after its answer has come.
-        expect(prompt := output.locator(".jp-Stdin-input").last).to_have_value("")
+        expect(output.locator(".jp-Stdin-input").last).to_have_value("")
+        expect(prompt := output.locator(".jp-Stdin-input")).to_have_count(1)
         prompt.fill(command)
         prompt.press("Enter")
         expect(output).to_contain_text(answer)
